@@ -1,0 +1,29 @@
+AC_INIT([slurm-tee], [0.1.0])
+AC_CONFIG_SRCDIR([configure.ac])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIR([m4])
+AC_CONFIG_HEADERS([config.h])
+AM_INIT_AUTOMAKE([foreign subdir-objects tar-pax -Wall])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AM_PROG_AR
+LT_INIT([disable-static])
+AM_PATH_PYTHON([3.11])
+
+AC_ARG_WITH([slurm],
+  [AS_HELP_STRING([--with-slurm=PREFIX], [where Slurm is installed @<:@/usr@:>@])],
+  [slurm_prefix=$withval], [slurm_prefix=/usr])
+AS_IF([test -r "$slurm_prefix/include/slurm/spank.h"], [],
+  [AC_MSG_ERROR([$slurm_prefix/include/slurm/spank.h is missing; install Slurm's headers, or name their prefix with --with-slurm])])
+AC_SUBST([SLURM_PREFIX], [$slurm_prefix])
+
+PKG_CHECK_MODULES([GLIB], [glib-2.0 >= 2.66])
+PKG_CHECK_MODULES([LIBVIRT], [libvirt >= 9.0 libvirt-qemu])
+PKG_CHECK_MODULES([LIBXML], [libxml-2.0])
+PKG_CHECK_MODULES([NUMA], [numa])
+PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
+AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT

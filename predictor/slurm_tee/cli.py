@@ -1,0 +1,36 @@
+"""The stee command: finds the subcommand, and loads no other."""
+
+import argparse
+import importlib
+import os
+import sys
+
+from slurm_tee import __version__, commands
+from slurm_tee.errors import UserError
+
+
+def _command_names() -> list[str]:
+    files = os.listdir(commands.__path__[0])
+    return sorted(f.removesuffix(".py") for f in files if f.endswith(".py") and f[0] != "_")
+
+
+def main(argv: list[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(prog="stee", description="Confidential computing for Slurm.")
+    parser.add_argument("--version", action="version", version=f"stee {__version__}")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    names = _command_names()
+    for name in argv[:1] if argv and argv[0] in names else names:
+        module = importlib.import_module(f"{commands.__name__}.{name}")
+        about = module.__doc__ or ""
+        subparser = subparsers.add_parser(name, help=about.partition("\n")[0], description=about)
+        module.configure(subparser)
+        subparser.set_defaults(run=module.run)
+    args = parser.parse_args(argv)
+    try:
+        return int(args.run(args))
+    except (UserError, OSError) as error:
+        print(f"stee: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
