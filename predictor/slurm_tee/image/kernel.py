@@ -1,0 +1,98 @@
+"""Gets a kernel and its modules out of a Debian package, without installing it."""
+
+import lzma
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from slurm_tee.errors import UserError
+
+OLDEST = (6, 6)
+# Debian 12's own cloud kernel is too old, so it has a second one under the first name.
+_METAPACKAGES = ("linux-image-6.12-cloud-amd64", "linux-image-cloud-amd64")
+
+
+def _tool(*argv: str | Path, cwd: str | None = None) -> str:
+    if not shutil.which(argv[0]):
+        raise UserError(f"{argv[0]} is missing; build the image on Debian, and copy it here")
+    english = os.environ | {"LC_ALL": "C"}
+    done = subprocess.run(argv, cwd=cwd, env=english, capture_output=True, text=True)
+    if done.returncode != 0:
+        raise UserError(f"{argv[0]} failed: {done.stderr.strip()}")
+    return done.stdout
+
+
+def _current_package() -> str:
+    for metapackage in _METAPACKAGES:
+        depends = _tool("apt-cache", "depends", f"?exact-name({metapackage})")
+        if match := re.search(r"Depends: (linux-image-\S+)", depends):
+            return match[1]
+    raise UserError(
+        f"apt knows neither {' nor '.join(_METAPACKAGES)}; "
+        "run apt-get update, or name a kernel package with --kernel"
+    )
+
+
+def download(folder: Path) -> Path:
+    """Fetches the distribution's cloud kernel into the folder, checked by apt."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as partial:
+        _tool("apt-get", "download", _current_package(), cwd=partial)
+        (package,) = Path(partial).iterdir()
+        return package.replace(folder / package.name)
+
+
+def _module_name(file: str) -> str:
+    return os.path.basename(file).partition(".ko")[0].replace("-", "_")
+
+
+class Kernel:
+    """A kernel package, unpacked in a folder."""
+
+    def __init__(self, package: Path, folder: Path) -> None:
+        _tool("dpkg-deb", "--extract", package.resolve(strict=True), folder)
+        images = list(folder.glob("boot/vmlinuz-*"))
+        lists = list(folder.glob("**/lib/modules/*/modules.builtin"))
+        if len(images) != 1 or len(lists) != 1:
+            raise UserError(
+                f"{package} does not hold one kernel and its modules; "
+                "name a linux-image package with a full version in its name"
+            )
+        self.image = images[0]
+        self.release = lists[0].parent.name
+        if tuple(map(int, re.findall(r"\d+", self.release)[:2])) < OLDEST:
+            oldest = ".".join(map(str, OLDEST))
+            raise UserError(f"{package} holds Linux {self.release}; guests need {oldest} or later")
+        self._built_in = set(map(_module_name, lists[0].read_text().split()))
+        self._files = {_module_name(file.name): file for file in lists[0].parent.rglob("*.ko*")}
+
+    def _read(self, name: str) -> bytes:
+        if not (file := self._files.get(name)):
+            raise UserError(f"Linux {self.release} has no module {name}")
+        if file.suffix not in (".ko", ".xz"):
+            raise UserError(f"{file.name} is not plain or xz; use a kernel package of Debian's")
+        return lzma.decompress(file.read_bytes()) if file.suffix == ".xz" else file.read_bytes()
+
+    def modules(self, names: Iterable[str]) -> dict[str, bytes]:
+        """Those that are not built in, each after the ones that it needs."""
+        ordered: dict[str, bytes] = {}
+        seen = set(self._built_in)
+
+        def add(name: str) -> None:
+            if name in seen:
+                return
+            seen.add(name)
+            code = self._read(name)
+            # The package has no modules.dep: installing it would make that from these fields.
+            for field in re.findall(rb"(?<!\w)depends=([\w,-]+)\0", code):
+                for needed in field.decode().split(","):
+                    add(_module_name(needed))
+            ordered[name] = code
+
+        for name in names:
+            add(_module_name(name))
+        return ordered
