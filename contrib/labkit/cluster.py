@@ -1,0 +1,97 @@
+"""Starts, updates and stops a lab."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from labkit import daemons, install, site
+from labkit.layout import NODES, LabError, Layout
+from labkit.sandbox import Sandbox, wait_for
+
+
+@contextmanager
+def _locked(lab: Layout) -> Iterator[None]:
+    umask = os.umask(0o022)
+    try:
+        lab.root.mkdir(parents=True, exist_ok=True)
+        with (lab.root / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+    finally:
+        os.umask(umask)
+
+
+def _answers(sandbox: Sandbox, name: str) -> bool:
+    """Whether the daemon listens. Slurm's clients sleep for a second if they come too early."""
+    sockets = daemons.require(sandbox, name) / "net/tcp"
+    port = 6817 if name == "slurmctld" else 6821 + NODES.index(name)
+    return f":{port:04X} 00000000:0000 0A" in sockets.read_text()
+
+
+def _registered(sandbox: Sandbox) -> bool:
+    states = sandbox.output(["sinfo", "--noheader", "--Node", "--format=%T"])
+    return "unknown" not in states and "*" not in states
+
+
+def start_daemons(sandbox: Sandbox) -> None:
+    """Starts those that are not running, and waits until the cluster takes jobs."""
+    daemons.start(sandbox, daemons.munged(sandbox.layout))
+    socket = sandbox.path("/run/munge/munge.socket.2")
+    wait_for(lambda: daemons.require(sandbox, "munged") and socket.exists(), "munged")
+    rows = daemons.cluster(sandbox.layout)
+    daemons.start(sandbox, rows["slurmctld"])
+    wait_for(lambda: _answers(sandbox, "slurmctld"), "slurmctld")
+    for daemon in rows.values():
+        daemons.start(sandbox, daemon)
+    wait_for(lambda: all(_answers(sandbox, node) for node in NODES), "the nodes to listen")
+    wait_for(lambda: _registered(sandbox), "the nodes to register")
+
+
+def restart_daemons(sandbox: Sandbox, *names: str) -> None:
+    """Restarts the named ones, or all that load this project's code. Running jobs go on."""
+    daemons.stop(sandbox, *(names or daemons.cluster(sandbox.layout)))
+    start_daemons(sandbox)
+
+
+def _leave_out_missing_parts(lab: Layout) -> None:
+    conf = lab.slurm_etc / "slurm.conf"
+    for file, key in [
+        (lab.data_dir / "examples/job_submit.lua", "JobSubmitPlugins="),
+        (lab.libexec_dir / "prolog-guard", "Prolog=/"),
+    ]:
+        if not file.exists():
+            conf.write_text(conf.read_text().replace(f"\n{key}", f"\n#{key}"))
+    if not (lab.lib_dir / "spank_tee.so").exists():
+        (lab.slurm_etc / "plugstack.conf").write_text("")
+
+
+def up(lab: Layout) -> Sandbox:
+    sandbox = Sandbox(lab)
+    with _locked(lab):
+        fresh = not sandbox.running
+        if fresh:
+            sandbox.stop()
+            site.create(lab)
+        changed = install.install(lab)
+        try:
+            if fresh:
+                sandbox.start()
+            _leave_out_missing_parts(lab)
+            if (lab.lib_dir / "python/slurm_tee/commands/config.py").exists():
+                sandbox.output([lab.stee, "config", "apply"])
+            if changed:
+                restart_daemons(sandbox)
+            else:
+                start_daemons(sandbox)
+        except (LabError, OSError, KeyboardInterrupt):
+            if fresh:
+                sandbox.stop()
+            raise
+    return sandbox
+
+
+def down(lab: Layout) -> None:
+    if lab.root.exists():
+        with _locked(lab):
+            Sandbox(lab).stop()

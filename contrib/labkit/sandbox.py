@@ -1,0 +1,192 @@
+"""The namespaces and cgroups that hold a lab, and the way into them."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from labkit import cgroups, linux
+from labkit.layout import VENV, LabError, Layout
+
+T = TypeVar("T")
+Argv = Sequence[str | Path]
+_ENTERED = linux.NEWNS | linux.NEWNET | linux.NEWUTS | linux.NEWIPC | linux.NEWCGROUP
+
+
+def wait_for(condition: Callable[[], T | None], what: str, timeout: float = 60) -> T:
+    """Polls until the condition gives something true, and returns that."""
+    start = time.monotonic()
+    while not (result := condition()):
+        waited = time.monotonic() - start
+        if waited > timeout:
+            raise LabError(f"waited {timeout:g} s for {what}")
+        time.sleep(min(0.01 + waited / 20, 0.2))
+    return result
+
+
+def identity(process: Path) -> str | None:
+    """What tells a /proc folder's live process from a later one with the same pid."""
+    try:
+        fields = (process / "stat").read_text().rpartition(")")[2].split()
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return None if fields[0] == "Z" else f"{boot}/{fields[19]}"
+
+
+@contextmanager
+def _children_in(pidfd: int | None) -> Iterator[None]:
+    """Puts this thread's next children in a process's pid namespace, or in a new one."""
+    with open("/proc/self/ns/pid") as own:
+        if pidfd is None:
+            linux.unshare(linux.NEWPID)
+        else:
+            linux.setns(pidfd, linux.NEWPID)
+        try:
+            yield
+        finally:
+            linux.setns(own.fileno(), linux.NEWPID)
+
+
+class Sandbox:
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self._record = layout.root / "sandbox.json"
+
+    def _read(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self._record.read_text()))
+        except FileNotFoundError:
+            return {"cgroups": []}
+
+    @property
+    def cgroups(self) -> list[Path]:
+        """The lab's parent in each hierarchy, as the machine sees it."""
+        return [Path(path) for path in self._read()["cgroups"]]
+
+    @property
+    def running(self) -> bool:
+        record = self._read()
+        return "pid" in record and identity(Path(f"/proc/{record['pid']}")) == record["identity"]
+
+    @property
+    def pid(self) -> int:
+        if not self.running:
+            raise LabError(f"lab {self.layout.name} is not running; start it with contrib/lab up")
+        return int(self._read()["pid"])
+
+    def path(self, inside: str | Path) -> Path:
+        """The way from outside to something that only the lab sees, such as its /proc."""
+        return Path(f"/proc/{self.pid}/root{inside}")
+
+    def start(self) -> None:
+        parents = cgroups.plan(self.layout.name)
+        record: dict[str, Any] = {"cgroups": list(map(str, parents))}
+        self._record.write_text(json.dumps(record))
+        for parent in parents:
+            cgroups.create(parent)
+        log = self.layout.logs / "init.log"
+        main = [sys.executable, "-BES", Path(__file__).parent, "init", self.layout.name]
+        with log.open("w") as errors, _children_in(None):
+            init = subprocess.Popen(
+                [*map(str, main)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                cwd="/",
+                env={"PATH": "/usr/sbin:/usr/bin"},
+                start_new_session=True,
+            )
+        record |= {"pid": init.pid, "identity": identity(Path(f"/proc/{init.pid}"))}
+        self._record.write_text(json.dumps(record))
+        assert init.stdout
+        with init.stdout:
+            if not init.stdout.readline():
+                raise LabError(f"the lab's namespaces could not be made:\n{log.read_text()}")
+        init.returncode = 0  # It is meant to outlive this process.
+
+    def stop(self) -> None:
+        """Ends every process in the lab, by ending its first one."""
+        if self.running:
+            pidfd = os.pidfd_open(self.pid)
+            signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+            os.close(pidfd)
+        wait_for(self._remove_cgroups, "the lab's processes to end")
+        self._record.unlink(missing_ok=True)
+
+    def _remove_cgroups(self) -> bool:
+        with suppress(OSError):
+            for parent in self.cgroups:
+                cgroups.thaw(parent)
+            for parent in self.cgroups:
+                cgroups.remove(parent)
+        return not any(parent.exists() for parent in self.cgroups)
+
+    def environment(self, user: str) -> dict[str, str]:
+        folders = [self.layout.stee.parent, VENV / "bin", "/usr/local/bin", "/usr/bin", "/usr/sbin"]
+        return {
+            "HOME": str(self.layout.homes / user),
+            "LANG": "C.UTF-8",
+            "LOGNAME": user,
+            "PATH": ":".join(map(str, folders)),
+            "SHELL": "/bin/bash",
+            "USER": user,
+        }
+
+    def spawn(
+        self,
+        argv: Argv,
+        *,
+        user: str,
+        env: Mapping[str, str] | None = None,
+        cwd: str | Path | None = None,
+        beside: int | None = None,
+        service: str | None = None,
+        **options: Any,
+    ) -> "subprocess.Popen[Any]":
+        """Starts a command in the lab, as a child of the caller that signals reach directly.
+
+        It shares the namespaces of the process `beside`, if given. A `service` joins the lab's
+        cgroups. Other options are Popen's.
+        """
+        pidfd = os.pidfd_open(beside or self.pid)
+        parents = self.cgroups
+        if service and cgroups.unified():
+            parents = [parents[0] / "system.slice" / f"{service}.service"]
+            parents[0].mkdir(exist_ok=True)
+
+        def enter() -> None:
+            for parent in parents if service else []:
+                cgroups.join(parent)
+            linux.setns(pidfd, _ENTERED)
+            os.chdir(cwd or self.layout.work)
+
+        become = ["setpriv", f"--reuid={user}", f"--regid={user}", "--init-groups", "--"]
+        try:
+            with _children_in(pidfd):
+                return subprocess.Popen(
+                    [*become, *map(str, argv)],
+                    env=self.environment(user) | dict(env or {}),
+                    executable="/usr/bin/setpriv",
+                    preexec_fn=enter,
+                    umask=0o022,
+                    **options,
+                )
+        finally:
+            os.close(pidfd)
+
+    def output(self, argv: Argv, user: str = "root") -> str:
+        """What a command prints. Its failure is an error."""
+        pipe = subprocess.PIPE
+        process = self.spawn(argv, user=user, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe)
+        stdout, stderr = process.communicate()
+        if process.returncode != 0:
+            command = " ".join(map(str, argv))
+            raise LabError(f"{command} failed:\n{(stdout + stderr).decode(errors='replace')}")
+        return str(stdout.decode(errors="replace"))
