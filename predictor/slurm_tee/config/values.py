@@ -1,0 +1,85 @@
+"""Readers of tee.conf's values. Each raises ValueError with what it expected."""
+
+import configparser
+import math
+import re
+from collections.abc import Callable, Iterable
+
+_MIB_PER_UNIT = {"": 1, "m": 1, "g": 1 << 10, "t": 1 << 20}
+
+
+def boolean(text: str) -> bool:
+    try:
+        return configparser.ConfigParser.BOOLEAN_STATES[text.lower()]
+    except KeyError:
+        raise ValueError("yes or no") from None
+
+
+def whole(low: int, high: int) -> Callable[[str], int]:
+    def read(text: str) -> int:
+        if not re.fullmatch(r"[0-9]{1,12}", text) or not low <= int(text) <= high:
+            raise ValueError(f"a whole number from {low} to {high}")
+        return int(text)
+
+    return read
+
+
+def size(text: str) -> int:
+    """MiB, with Slurm's suffixes."""
+    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) *(?:([mgt])(?:i?b)?)?", text.lower())
+    mib = math.floor(float(match[1]) * _MIB_PER_UNIT[match[2] or ""]) if match else 0
+    if not 0 < mib < 1 << 30:
+        raise ValueError("a size of at least 1M, such as 512M or 64G")
+    return mib
+
+
+def factor(text: str) -> float | None:
+    if text.lower() == "none":
+        return None
+    match = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) *x?", text.lower())
+    if not match or float(match[1]) < 1:
+        raise ValueError("a factor of at least 1, such as 2.5, or none")
+    return float(match[1])
+
+
+def path(text: str) -> str:
+    if not text.startswith("/"):
+        raise ValueError("an absolute path")
+    return text
+
+
+def url(text: str) -> str:
+    scheme, _, rest = text.partition("://")
+    if scheme.lower() not in ("http", "https") or not re.fullmatch(r"[^\s/]\S*", rest):
+        raise ValueError("a URL that starts with http:// or https://")
+    return f"{scheme.lower()}://{rest.rstrip('/')}"
+
+
+def firmware(text: str) -> str:
+    return "" if text.lower() == "default" else path(text)
+
+
+def name(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.@+-]*", text, re.ASCII):
+        raise ValueError("a name of letters, digits, '.', '_' and '-'")
+    return text
+
+
+def lower_name(text: str) -> str:
+    return name(text).lower()
+
+
+def one_of(choices: Iterable[str]) -> Callable[[str], str]:
+    def read(text: str) -> str:
+        if text.lower() not in choices:
+            raise ValueError(f"one of {', '.join(choices)}")
+        return text.lower()
+
+    return read
+
+
+def list_of(read_item: Callable[[str], str]) -> Callable[[str], list[str]]:
+    def read(text: str) -> list[str]:
+        return [read_item(item) for item in re.findall(r"[^\s,;]+", text) or [""]]
+
+    return read

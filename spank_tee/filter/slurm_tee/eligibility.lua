@@ -1,0 +1,118 @@
+-- Whether a partition may take a job, and on what terms. No prediction loosens these checks.
+
+local job = require("slurm_tee.job")
+local needs = require("slurm_tee.needs")
+local resources = require("slurm_tee.resources")
+
+local M = {}
+
+local function listed(list, name)
+  return ("," .. list:lower() .. ","):find("," .. name:lower() .. ",", 1, true) ~= nil
+end
+
+-- Without a name there is no accounting, or a default that only Slurm knows; it checks again.
+local function admits(allow, deny, names)
+  if not names then
+    return true
+  end
+  for _, name in ipairs(job.split(names)) do
+    if allow and allow ~= "" and allow:upper() ~= "ALL" then
+      if listed(allow, name) then
+        return true
+      end
+    elseif not (deny and listed(deny, name)) then
+      return true
+    end
+  end
+  return false
+end
+
+-- Each check takes the request, the candidate and the site. It returns nothing, or a word for the
+-- metrics and the reason for the user. Later checks rely on what earlier ones put in the candidate.
+
+local function protection(request, candidate)
+  local need = needs.unmet(request.needs, candidate.row)
+  if need then
+    local text = "its protection, %s, does not satisfy %s"
+    return "protection", text:format(candidate.row.protection, need.why)
+  end
+end
+
+local function access(request, candidate)
+  local partition = candidate.partition
+  if not partition then
+    return "access", "it does not exist, or is closed to you"
+  elseif not job.accepts_jobs(partition) then
+    return "access", "it takes no new jobs"
+  elseif not admits(nil, partition.deny_accounts, request.account) then
+    return "access", "it is closed to your account"
+  elseif not admits(partition.allow_qos, partition.deny_qos, request.qos) then
+    return "access", "it is closed to your QOS"
+  end
+  -- Slurm may let an account in through its parent, which Lua can't see.
+  candidate.doubtful = not admits(partition.allow_accounts, nil, request.account)
+    and "your account is not in its AllowAccounts"
+end
+
+local function support(request, candidate)
+  if candidate.row.kind ~= "native" and request.unsupported then
+    return "unsupported", request.unsupported
+  elseif candidate.row.kind == "sgx" and not request.sgx then
+    return "image", "SGX is chosen only for a job that names its --tee-image"
+  end
+end
+
+local function size(request, candidate, site, forecast)
+  local partition, kind = candidate.partition, candidate.row.kind
+  local cpus = kind == "native" and request.cpus_per_node or request.cpus
+  local memory = request.memory or resources.memory_setting("def", partition, forecast.memory)
+  candidate.native_memory, candidate.mib = memory, resources.total(memory, request.cpus)
+  local limit = resources.memory_setting("max", partition, forecast.memory) or {}
+  if kind == "sev" and candidate.mib then
+    memory = resources.with_guest(site, memory, cpus)
+    -- Over MaxMemPerCPU, Slurm would double the CPUs of every task. A few more for the job do.
+    local total = resources.total(memory, cpus)
+    if limit.cpu and total > limit.cpu * cpus then
+      cpus = math.ceil(total / limit.cpu)
+      memory, candidate.node_cpus = { node = total }, cpus
+    end
+    candidate.memory = memory
+  end
+  local mib = resources.total(memory, cpus)
+  candidate.gres, candidate.count = resources.reservation(candidate.row, candidate.mib)
+  candidate.cpus, candidate.total = math.max(cpus, request.cpus), mib
+  if
+    cpus > math.min(partition.max_cpus_per_node, partition.total_cpus)
+    or (mib and limit.node and limit.node > 0 and mib > limit.node)
+    or not forecast:fits(candidate.name, cpus, mib)
+  then
+    local text = "it can't give one node with %d CPUs and %s%s"
+    local guest = candidate.memory and " (with the guest's own needs)" or ""
+    return "size", text:format(cpus, mib and ("%d MiB"):format(mib) or "all its memory", guest)
+  elseif kind ~= "native" and partition.min_nodes > 1 then
+    return "size", "its MinNodes is above the one node that a job in a TEE can have"
+  end
+end
+
+local function duration(request, candidate)
+  candidate.max_time = job.number(candidate.partition.max_time) or math.huge
+  local least = request.time_min or request.time
+  if least and least > candidate.max_time then
+    return "time", ("its time limit is %d minutes"):format(candidate.max_time)
+  end
+end
+
+local CHECKS = { protection, access, support, size, duration }
+
+-- Sets candidate.reason and candidate.why_not if it is not eligible.
+function M.check(request, candidate, site, forecast)
+  for _, check in ipairs(CHECKS) do
+    candidate.reason, candidate.why_not = check(request, candidate, site, forecast)
+    if candidate.reason then
+      return false
+    end
+  end
+  return true
+end
+
+return M

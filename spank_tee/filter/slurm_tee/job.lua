@@ -1,0 +1,100 @@
+-- Reads Slurm's job and partition records, whose unset numbers are large constants.
+
+local M = {}
+
+local NO_VAL16, NO_VAL = 0xfffe, 0xfffffffe
+local PARTITION_SUBMIT, PARTITION_SCHED = 1, 2
+
+-- nil for a 32-bit field that is unset or infinite.
+function M.number(value)
+  return value and value < NO_VAL and value or nil
+end
+
+local function short(value)
+  return value and value < NO_VAL16 and value or nil
+end
+
+function M.split(list)
+  local items = {}
+  for item in list:gmatch("[^,]+") do
+    items[#items + 1] = item
+  end
+  return items
+end
+
+-- What the plugin passed on: tee, sensitivity, tee_image, tee_workload.
+function M.options(job)
+  local options = {}
+  for _, entry in pairs(job.spank_job_env or options) do
+    local name, value = entry:match("^SPANK_STEE_([%u_]+)=(.+)$")
+    if name then
+      options[name:lower()] = value
+    end
+  end
+  return options
+end
+
+-- The fewest CPUs that the job can get on a node: if it has only one, and in any case.
+function M.cpus(job)
+  local per_node = math.max(1, short(job.pn_min_cpus) or 1, short(job.cpus_per_task) or 1)
+  return math.max(per_node, M.number(job.min_cpus) or 1), per_node
+end
+
+function M.needs_several_nodes(job)
+  local nodes, listed = job.min_nodes or NO_VAL, job.req_nodes or ""
+  local tasks_per_node = short(job.ntasks_per_node) or 0
+  return (nodes ~= NO_VAL and nodes > 1)
+    or (tasks_per_node > 0 and (M.number(job.num_tasks) or 0) > tasks_per_node)
+    or listed:find(",", 1, true) ~= nil
+    or listed:find("%[%d+%-") ~= nil
+end
+
+function M.accepts_jobs(partition)
+  return partition.state_up % (2 * PARTITION_SUBMIT) >= PARTITION_SUBMIT
+end
+
+function M.starts_jobs(partition)
+  return partition.state_up >= PARTITION_SCHED
+end
+
+function M.default_partition(part_list)
+  for name, partition in pairs(part_list) do
+    if partition.flag_default == 1 then
+      return name
+    end
+  end
+end
+
+-- After the filter has run, Slurm moves a job from a closed partition to its Alternate.
+function M.open_partition(part_list, name)
+  local seen = {}
+  while part_list[name] and not M.accepts_jobs(part_list[name]) and not seen[name] do
+    seen[name] = true
+    name = part_list[name].alternate or name
+  end
+  return name
+end
+
+-- The partitions in a list, each replaced by the one that would really take the job.
+function M.open_partitions(part_list, list)
+  local names, seen = {}, {}
+  for _, listed in ipairs(M.split(list)) do
+    local name = M.open_partition(part_list, listed)
+    if not seen[name] then
+      names[#names + 1], seen[name] = name, true
+    end
+  end
+  return names
+end
+
+-- The partitions that the user chose, by name or through a reservation, or nil.
+function M.chosen_partitions(job_desc, part_list)
+  local list = job_desc.partition
+  if not list or list == "" then
+    local reservation = slurm.reservations and slurm.reservations[job_desc.reservation or ""]
+    list = reservation and reservation.partition
+  end
+  return list and list:find("[^,]") and M.open_partitions(part_list, list) or nil
+end
+
+return M

@@ -1,0 +1,117 @@
+-- Chooses among partitions: eligibility first, then the least wait, start-up and run time.
+
+local eligibility = require("slurm_tee.eligibility")
+local job = require("slurm_tee.job")
+local policy = require("slurm_tee.policy")
+local resources = require("slurm_tee.resources")
+
+local M = {}
+
+-- The run time taken for a job with no history and no time limit.
+local UNKNOWN_SECONDS = 3600
+-- Run times within this factor are too close for a prediction to separate.
+local CLOSE = 1.1
+-- The order without a table: by what each kind usually costs.
+local KIND_ORDER = { native = 1, sev = 2, sgx = 3 }
+
+local function set_time(request, candidate, site)
+  local prediction = candidate.prediction
+  candidate.time, candidate.time_min = request.time, request.time_min
+  if request.time and prediction and site.stretch_time and candidate.row.kind ~= "native" then
+    candidate.wanted_time = resources.stretch(request.time, prediction)
+    candidate.time = math.min(candidate.wanted_time, candidate.max_time)
+    candidate.time_min = request.time_min
+      and math.min(resources.stretch(request.time_min, prediction), candidate.time)
+  end
+end
+
+local function estimate(request, candidate, site, forecast, runs)
+  local name, row = candidate.name, candidate.row
+  local prediction = forecast:predict(name, row.protection, request.cpus, candidate.mib, runs)
+  if prediction and site.max_slowdown and prediction.slowdown > site.max_slowdown then
+    local text = "the expected slowdown, %.2fx, is above this site's limit of %gx"
+    candidate.reason = "slowdown"
+    candidate.why_not = text:format(prediction.slowdown, site.max_slowdown)
+    return false
+  end
+  candidate.prediction = prediction
+  set_time(request, candidate, site)
+  candidate.wait, candidate.share =
+    forecast:wait(name, candidate.cpus, candidate.total, candidate.count)
+  if prediction then
+    local native = prediction.native or (request.time and request.time * 60)
+    candidate.run = prediction.startup + (native or UNKNOWN_SECONDS) * prediction.slowdown
+    candidate.guessed = not native
+    if native and candidate.run > candidate.max_time * 60 then
+      candidate.overruns = true
+      candidate.doubtful = candidate.doubtful or "the job may outlast its time limit"
+    end
+  end
+  if not job.starts_jobs(candidate.partition) or candidate.wait == math.huge then
+    candidate.doubtful = "it starts no jobs at present"
+  end
+  return true
+end
+
+local function finish(candidate)
+  return candidate.run and candidate.run + (candidate.wait or 0) or math.huge
+end
+
+local function better(a, b)
+  if (not a.doubtful) ~= not b.doubtful then
+    return not a.doubtful
+  elseif finish(a) ~= finish(b) then
+    return finish(a) < finish(b)
+  end
+  return KIND_ORDER[a.row.kind] < KIND_ORDER[b.row.kind]
+end
+
+-- A job has one GRES request, memory size and time limit for all its partitions.
+local function same_terms(a, b)
+  return a.gres == b.gres
+    and a.count == b.count
+    and a.time == b.time
+    and a.time_min == b.time_min
+    and a.node_cpus == b.node_cpus
+    and (a.memory and a.memory.node) == (b.memory and b.memory.node)
+    and (a.memory and a.memory.cpu) == (b.memory and b.memory.cpu)
+end
+
+local function close(request, best, other)
+  if other.doubtful and not best.doubtful then
+    return false
+  end
+  -- Only Slurm knows which partitions have the nodes that the job is tied to.
+  return request.tied or not (best.run and other.run) or other.run <= best.run * CLOSE
+end
+
+-- Returns every candidate with its verdict, and the chosen ones, the best first.
+function M.choose(request, names, part_list, site, forecast)
+  local runs = forecast:runs(request.uid, request.workload)
+  local candidates, best = {}, nil
+  for index, name in ipairs(names) do
+    local candidate = { name = name, row = policy.row(site, name), partition = part_list[name] }
+    candidates[index] = candidate
+    if
+      eligibility.check(request, candidate, site, forecast)
+      and estimate(request, candidate, site, forecast, runs)
+      and (not best or better(candidate, best))
+    then
+      best = candidate
+    end
+  end
+  local chosen = { best }
+  for _, other in ipairs(candidates) do
+    if
+      other ~= best
+      and not other.reason
+      and same_terms(best, other)
+      and close(request, best, other)
+    then
+      chosen[#chosen + 1] = other
+    end
+  end
+  return candidates, chosen
+end
+
+return M
