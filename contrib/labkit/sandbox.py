@@ -146,16 +146,16 @@ class Sandbox:
         user: str,
         env: Mapping[str, str] | None = None,
         cwd: str | Path | None = None,
-        beside: int | None = None,
+        beside: Path | None = None,
         service: str | None = None,
         **options: Any,
     ) -> "subprocess.Popen[Any]":
         """Starts a command in the lab, as a child of the caller that signals reach directly.
 
-        It shares the namespaces of the process `beside`, if given. A `service` joins the lab's
-        cgroups. Other options are Popen's.
+        It shares the mounts and host name of the process whose /proc folder is `beside`.
+        A `service` joins the lab's cgroups. Other options are Popen's.
         """
-        pidfd = os.pidfd_open(beside or self.pid)
+        pidfd = os.pidfd_open(self.pid)
         parents = self.cgroups
         if service and cgroups.unified():
             parents = [parents[0] / "system.slice" / f"{service}.service"]
@@ -164,7 +164,10 @@ class Sandbox:
         def enter() -> None:
             for parent in parents if service else []:
                 cgroups.join(parent)
+            own = [os.open(beside / "ns" / n, os.O_RDONLY) for n in ("mnt", "uts") if beside]
             linux.setns(pidfd, _ENTERED)
+            for namespace in own:
+                linux.setns(namespace, 0)
             os.chdir(cwd or self.layout.work)
 
         become = ["setpriv", f"--reuid={user}", f"--regid={user}", "--init-groups", "--"]

@@ -1,0 +1,7 @@
+"""What tests use to drive the lab."""
+
+from harness.jobs import Job
+from harness.lab import Lab
+from labkit.sandbox import wait_for
+
+__all__ = ["Job", "Lab", "wait_for"]
