@@ -101,6 +101,9 @@ class Profile(Record):
     page_loads: Measured[Annotated[dict[Digits, Count], Field(max_length=64)]] | None = Field(
         default=None, description="By EPC size in bytes."
     )
+    overhead_seconds: Measured[Seconds] | None = Field(
+        default=None, description="How long the profiler held the job up; part of its run time."
+    )
 
 
 class Observation(Record):

@@ -4,6 +4,9 @@ import os
 from pathlib import Path
 
 from slurm_tee import paths
+from slurm_tee.config import applied
+from slurm_tee.config.keys import keys
+from slurm_tee.config.site import Section
 
 
 def state_dir() -> Path:
@@ -12,3 +15,10 @@ def state_dir() -> Path:
     if installed.exists() or os.geteuid() == 0:
         return installed
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "slurm-tee")
+
+
+def site_settings() -> Section:
+    """tee.conf's [service], or its defaults on a machine that belongs to no cluster."""
+    if applied.folder().exists():
+        return applied.load_applied().service
+    return {key.name: key.default for key in keys() if key.section == "service"}

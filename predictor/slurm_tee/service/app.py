@@ -8,11 +8,15 @@ import pkgutil
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
 from prometheus_client import CollectorRegistry, Counter
+from sqlalchemy.exc import DBAPIError
 
 from slurm_tee import __version__
-from slurm_tee.service import parts
+from slurm_tee.service import auth, limits, parts
+from slurm_tee.service.munge import Munge
 from slurm_tee.store import Store
 
 log = logging.getLogger(__name__)
@@ -21,7 +25,7 @@ log = logging.getLogger(__name__)
 class Service:
     """What the parts share."""
 
-    def __init__(self, store: Store, state_dir: Path) -> None:
+    def __init__(self, store: Store, state_dir: Path, munge_socket: str = "") -> None:
         self.store = store
         self.state_dir = state_dir
         self.registry = CollectorRegistry()
@@ -33,6 +37,10 @@ class Service:
             docs_url=None,
             redoc_url=None,
         )
+        self.app.add_middleware(auth.Authentication, signer=Munge(munge_socket))
+        self.app.add_middleware(limits.BodyLimit)
+        self.app.add_exception_handler(RequestValidationError, limits.invalid_request)
+        self.app.add_exception_handler(DBAPIError, _database_failed)
         self._periodic: list[tuple[str, float, Callable[[], object]]] = []
         self._failures = Counter(
             "stee_task_failures",
@@ -63,3 +71,9 @@ class Service:
         yield
         for task in tasks:
             task.cancel()
+
+
+async def _database_failed(_: Request, error: Exception) -> JSONResponse:
+    # The outer error quotes the statement, and so users' jobs.
+    log.error("the database failed: %s", error.__cause__)
+    return JSONResponse({"detail": "the service's database failed; its log says why"}, 503)

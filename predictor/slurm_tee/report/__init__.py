@@ -1,0 +1,51 @@
+"""What protection a job had, what it cost, and what to change."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import Field
+
+from slurm_tee.observation import Observation, Protection, Record
+from slurm_tee.report.advice import advise
+from slurm_tee.report.figures import numa_imbalance, startup_seconds
+
+
+class NodeReport(Record):
+    protection: Protection | Literal["emulated"] | None = Field(
+        description="What the job really had. Null if it was refused, and so never ran."
+    )
+    startup_seconds: float | None
+    numa_imbalance: float | None
+    advice: list[str]
+    observation: Observation
+
+
+class Report(Record):
+    format: Literal[1] = 1
+    nodes: list[NodeReport]
+
+
+def of_last_run(newest_first: Sequence[Observation]) -> Report:
+    """Leaves out earlier restarts, and earlier jobs that had the same id."""
+    last = newest_first[0].job
+    by_node = {
+        o.job.node: o
+        for o in reversed(newest_first)
+        if (o.job.cluster, o.job.uid, o.job.restart) == (last.cluster, last.uid, last.restart)
+        and o.job.ended_at >= min(last.started_at, last.ended_at)
+    }
+    return Report(nodes=[_of_node(by_node[node]) for node in sorted(by_node)])
+
+
+def _of_node(observation: Observation) -> NodeReport:
+    platform = observation.platform
+    given: Protection | Literal["emulated"] = (
+        "emulated" if platform.emulated else platform.protection
+    )
+    return NodeReport(
+        protection=None if observation.outcome == "refused" else given,
+        startup_seconds=startup_seconds(observation.guest),
+        numa_imbalance=numa_imbalance(observation.guest),
+        advice=advise(observation),
+        observation=observation,
+    )
