@@ -27,8 +27,9 @@ def _tool(*argv: str | Path, cwd: str | None = None) -> str:
 
 
 def _current_package() -> str:
-    for metapackage in _METAPACKAGES:
-        depends = _tool("apt-cache", "depends", f"?exact-name({metapackage})")
+    known = _tool("apt-cache", "pkgnames", "linux-image-").split()
+    for metapackage in (name for name in _METAPACKAGES if name in known):
+        depends = _tool("apt-cache", "depends", metapackage)
         if match := re.search(r"Depends: (linux-image-\S+)", depends):
             return match[1]
     raise UserError(
