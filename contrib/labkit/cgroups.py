@@ -46,7 +46,8 @@ def create(parent: Path) -> None:
 
 
 def delegate(cgroup: Path) -> None:
-    (cgroup / "cgroup.subtree_control").write_text("+cpu +cpuset +memory")
+    # Slurm 22.05 overlooks the last controller in the kernel's list, so pids is there to be last.
+    (cgroup / "cgroup.subtree_control").write_text("+cpu +cpuset +memory +pids")
 
 
 def join(cgroup: Path) -> None:
