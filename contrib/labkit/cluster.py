@@ -4,9 +4,10 @@ import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from labkit import daemons, install, site
-from labkit.layout import NODES, LabError, Layout
+from labkit.layout import LabError, Layout
 from labkit.sandbox import Sandbox, wait_for
 
 
@@ -22,11 +23,17 @@ def _locked(lab: Layout) -> Iterator[None]:
         os.umask(umask)
 
 
-def _answers(sandbox: Sandbox, name: str) -> bool:
-    """Whether the daemon listens. Slurm's clients sleep for a second if they come too early."""
-    sockets = daemons.require(sandbox, name) / "net/tcp"
-    port = 6817 if name == "slurmctld" else 6821 + NODES.index(name)
-    return f":{port:04X} 00000000:0000 0A" in sockets.read_text()
+def _start(sandbox: Sandbox, *group: daemons.Daemon) -> None:
+    """Also waits until they listen: Slurm's clients sleep for a second if they come too early."""
+
+    def listens(daemon: daemons.Daemon) -> bool:
+        sockets = daemons.require(sandbox, daemon.name).parent / "1/net/tcp"
+        return not daemon.port or f":{daemon.port:04X} 00000000:0000 0A" in sockets.read_text()
+
+    for daemon in group:
+        daemons.start(sandbox, daemon)
+    for daemon in group:
+        wait_for(partial(listens, daemon), f"{daemon.name} to listen")
 
 
 def _registered(sandbox: Sandbox) -> bool:
@@ -40,11 +47,10 @@ def start_daemons(sandbox: Sandbox) -> None:
     socket = sandbox.path("/run/munge/munge.socket.2")
     wait_for(lambda: daemons.require(sandbox, "munged") and socket.exists(), "munged")
     rows = daemons.cluster(sandbox.layout)
-    daemons.start(sandbox, rows["slurmctld"])
-    wait_for(lambda: _answers(sandbox, "slurmctld"), "slurmctld")
-    for daemon in rows.values():
-        daemons.start(sandbox, daemon)
-    wait_for(lambda: all(_answers(sandbox, node) for node in NODES), "the nodes to listen")
+    _start(sandbox, rows.pop("slurmctld"))
+    forward = rows.pop("forward")
+    _start(sandbox, *rows.values())
+    _start(sandbox, forward)
     wait_for(lambda: _registered(sandbox), "the nodes to register")
 
 
@@ -57,7 +63,6 @@ def restart_daemons(sandbox: Sandbox, *names: str) -> None:
 def _leave_out_missing_parts(lab: Layout) -> None:
     conf = lab.slurm_etc / "slurm.conf"
     for file, key in [
-        (lab.data_dir / "examples/job_submit.lua", "JobSubmitPlugins="),
         (lab.libexec_dir / "prolog-guard", "Prolog=/"),
     ]:
         if not file.exists():
@@ -78,8 +83,7 @@ def up(lab: Layout) -> Sandbox:
             if fresh:
                 sandbox.start()
             _leave_out_missing_parts(lab)
-            if (lab.lib_dir / "python/slurm_tee/commands/config.py").exists():
-                sandbox.output([lab.stee, "config", "apply"])
+            sandbox.output([lab.stee, "config", "apply"])
             if changed:
                 restart_daemons(sandbox)
             else:

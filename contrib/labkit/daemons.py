@@ -19,6 +19,7 @@ class Daemon:
     name: str
     argv: Argv
     user: str = "root"
+    port: int | None = None
 
 
 def munged(lab: Layout) -> Daemon:
@@ -26,13 +27,20 @@ def munged(lab: Layout) -> Daemon:
     return Daemon("munged", ["munged", "--foreground", *files])
 
 
-def slurmd(lab: Layout, node: str) -> Daemon:
-    return Daemon(node, ["unshare", "--mount", "--uts", "sh", "-c", _NODE, node, lab.run_dir(node)])
+def _slurmd(lab: Layout, node: str) -> Daemon:
+    argv: Argv = ["unshare", "--mount", "--uts", "sh", "-c", _NODE, node, lab.run_dir(node)]
+    return Daemon(node, argv, port=6821 + NODES.index(node))
 
 
 def cluster(lab: Layout) -> dict[str, Daemon]:
     """The daemons that load this project's code, and so restart when it changes."""
-    daemons = [Daemon("slurmctld", ["slurmctld", "-D"]), *(slurmd(lab, node) for node in NODES)]
+    daemons = [
+        Daemon("slurmctld", ["slurmctld", "-D"], port=6817),
+        *(_slurmd(lab, node) for node in NODES),
+        Daemon("serve", [lab.stee, "serve"], user="slurm", port=6828),
+        # One for all nodes, since they share a spool.
+        Daemon("forward", [lab.stee, "forward"]),
+    ]
     return {daemon.name: daemon for daemon in daemons}
 
 

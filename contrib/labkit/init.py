@@ -36,6 +36,9 @@ def _mount_cgroups(hierarchies: list[cgroups.Hierarchy]) -> None:
         cgroups.delegate(cgroups.ROOT)
         (cgroups.ROOT / "system.slice").mkdir()
         cgroups.delegate(cgroups.ROOT / "system.slice")
+        # A step ends by moving to the root, which only the machine's real root would allow.
+        leaf = cgroups.ROOT / "init.scope/cgroup.procs"
+        _run("mount", "--bind", leaf, cgroups.ROOT / "cgroup.procs")
 
 
 def _mount_files(lab: Layout) -> None:

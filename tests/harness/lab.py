@@ -104,7 +104,7 @@ class Lab:
         self.restart(node)
 
     def stop(self, *names, how=signal.SIGTERM):
-        """Stops daemons: a node's name, or slurmctld."""
+        """Stops daemons: a node's name, slurmctld, serve or forward."""
         daemons.stop(self.sandbox, *names, how=how)
 
     def start(self):
@@ -129,7 +129,7 @@ class Lab:
             if name == "tee.conf":
                 self.output(["stee", "config", "apply"])
             else:
-                self.restart()
+                self.restart("slurmctld", *NODES)
 
         try:
             put(f"{text}{append}\n")

@@ -106,3 +106,15 @@ def test_a_drained_node_is_noticed_and_put_back(lab):
     with pytest.raises(AssertionError, match="out of service"):
         lab.tidy(keep=set())
     assert lab.node("plain1")["State"] == "IDLE"
+
+
+def test_a_change_to_tee_conf_is_applied_and_undone(lab):
+    applied = lab.paths.conf_dir / "applied/node.ini"
+    with lab.changed("tee.conf", replace={"[guest]": "[guest]\nboot_timeout = 123"}):
+        assert "boot_timeout=123" in applied.read_text()
+    assert "boot_timeout=123" not in applied.read_text()
+
+
+def test_the_service_is_running(lab):
+    get = "import urllib.request as r; print(r.urlopen('http://127.0.0.1:6828/metrics').status)"
+    assert lab.output(["python3", "-c", get]) == "200\n"
