@@ -62,7 +62,7 @@ def site_file() -> Path:
 def _read_costs(stored: dict[str, dict[str, Any]]) -> Costs:
     costs = {term: Cost(**cost) for term, cost in stored.items()}
     for term, cost in costs.items():
-        if not 0 <= cost.low <= cost.value <= cost.high < 1e9:
+        if not 0 <= cost.low <= cost.value <= cost.high < 1e9 or (term == "base" and not cost.low):
             raise ValueError(f"the cost {term} is out of range")
     return costs
 

@@ -28,6 +28,7 @@ class Row(NamedTuple):
     place: str
     cells: dict[str, str]
     decimal: str | None  # the file's decimal mark, where its numbers show it
+    doubtful: str  # the marks that may otherwise be either decimal or between thousands
 
     def text(self, column: str) -> str:
         return self.cells.get(column, "")
@@ -38,8 +39,11 @@ class Row(NamedTuple):
         if text.lower() in _EMPTY:
             return None
         field = f"{self.place}: {column}"
-        if self.decimal is None and re.fullmatch(r"[1-9][0-9]{0,2},[0-9]{3}", text):
-            raise UserError(f"{field} is {text!r}, which has two readings; leave the comma out")
+        if (
+            re.fullmatch(rf"[1-9][0-9]{{0,2}}[{self.doubtful}][0-9]{{3}}", text)
+            and not self.decimal
+        ):
+            raise UserError(f"{field} is {text!r}, which has two readings; write 1200 or 1.2")
         grouping = r"[ '\u2019\u00a0\u202f%s]" % ("." if self.decimal == "," else ",")
         whole = re.match(_GROUPED % grouping + r"(?![0-9])", text)
         if whole:
@@ -79,15 +83,15 @@ def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
             yield reader.line_num, cells
 
 
-def _split(text: str, keys: tuple[str, ...]) -> list[tuple[int, list[str]]]:
-    """The records from the header on. The separator is the one under which a header shows."""
+def _split(text: str, keys: tuple[str, ...]) -> tuple[str, list[tuple[int, list[str]]]]:
+    """The separator under which a header shows, and the records from that header on."""
     for separator in _SEPARATORS:
         records = _records(text, separator)
         for _, (line, cells) in zip(range(_TITLE_ROWS), records, strict=False):
             names = [column_name(cell) for cell in cells]
             if sum(map(bool, names)) > 1 and any(key in names for key in keys):
-                return [(line, names), *records]
-    return []
+                return separator, [(line, names), *records]
+    return "", []
 
 
 def read_table(file: Path, keys: tuple[str, ...]) -> list[Row]:
@@ -97,7 +101,7 @@ def read_table(file: Path, keys: tuple[str, ...]) -> list[Row]:
     if len(content) > MAX_BYTES:
         raise UserError(f"{file} is over {MAX_BYTES >> 20} MiB; split it")
     try:
-        records = _split(content.decode("utf-8-sig"), keys)
+        separator, records = _split(content.decode("utf-8-sig"), keys)
     except (UnicodeDecodeError, csv.Error) as error:
         raise UserError(f"{file} is not CSV in UTF-8 ({error}); save it as that") from None
     if not records:
@@ -106,11 +110,13 @@ def read_table(file: Path, keys: tuple[str, ...]) -> list[Row]:
     if twice := [name for name in set(header) if name and header.count(name) > 1]:
         raise UserError(f"{file} has the column {twice[0]} twice")
     decimal = _decimal_mark(body)
+    # Semicolons come from countries that write a thousand as 1.000.
+    doubtful = ",." if separator == ";" else ","
     rows = []
     for line, cells in body:
         if any(cells[len(header) :]):
             raise UserError(f"{file}, line {line}: there are more cells than the header names")
         if list(map(column_name, cells)) != header:
             named = dict(itertools.zip_longest(header, cells[: len(header)], fillvalue=""))
-            rows.append(Row(f"{file}, line {line}", named, decimal))
+            rows.append(Row(f"{file}, line {line}", named, decimal, doubtful))
     return rows

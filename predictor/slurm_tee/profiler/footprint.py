@@ -1,0 +1,100 @@
+"""From the growth of a job's footprint to the rate at which an EPC would load pages.
+
+The footprint is the pages touched since some instant. Once it equals the EPC, it is exactly what
+an EPC that evicts the least recently used page would hold, and each page that joins it is a load.
+So the rate of loads is the footprint's slope there, whatever the order of access.
+
+Watching slows the job: the processor must mark each page as it joins, and meanwhile overlaps no
+other access with it. Under random access that takes several times as long as the access itself,
+so this time is estimated and taken out.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+# Seconds to mark a page: about one trip to memory. Only a curve's own tail gives a better figure.
+_MARK, _LEAST_MARK, _MOST_MARK = 150e-9, 15e-9, 1e-6
+_AIM = 1.1
+_MOST_READINGS = 24
+
+
+class Reading(NamedTuple):
+    seconds: float  # of CPU, since the marks were cleared
+    pages: int
+
+
+Curve = Sequence[Reading]
+
+
+def _gap(first: Reading, second: Reading) -> float:
+    grown = second.pages - first.pages
+    return (second.seconds - first.seconds) / grown if grown > 0 else math.inf
+
+
+def _watched_gap(curve: Curve, size: int) -> float:
+    """Seconds for each new page at that size, or at the curve's end if it never got there."""
+    at = next((i for i, reading in enumerate(curve) if reading.pages >= size), len(curve) - 1)
+    # A slope above the average means that a busier phase began, which is the next curve's to count.
+    return max(_gap(curve[at - 1], curve[at]), _gap(curve[0], curve[at]))
+
+
+def _random_access(curve: Curve) -> tuple[float, float] | None:
+    """The cost of a mark, and T, if the curve levels off as random access makes it.
+
+    With N pages touched at random, reaching f of them takes -T ln(1 - f/N) seconds, plus f marks.
+    Near N few pages are left to mark, so the tail shows T clearly.
+    """
+    every = curve[-1].pages
+    rising = [reading for reading in curve if reading.pages < 0.98 * every]
+    # A sweep ends in a corner, while random access keeps finding a few more pages, ever slower.
+    slow = 2.5 * _gap(curve[0], curve[1])
+    tail = [b for a, b in pairwise(curve) if _gap(a, b) > slow and b.pages - a.pages > every / 500]
+    if len(tail) < 2 or not any(reading.pages > 0.75 * every for reading in rising):
+        return None
+    points = [(pages, -math.log1p(-pages / every), seconds) for seconds, pages in rising]
+    ff, fl, ll, ft, lt = (
+        sum(point[a] * point[b] for point in points)
+        for a, b in ((0, 0), (0, 1), (1, 1), (0, 2), (1, 2))
+    )
+    if len(points) < 4 or (determinant := ff * ll - fl * fl) <= 0:
+        return None
+    mark, scale = (ft * ll - lt * fl) / determinant, (lt * ff - ft * fl) / determinant
+    plausible = _LEAST_MARK < mark < _MOST_MARK and scale > 0.03 * mark * every
+    return (mark, scale) if plausible else None
+
+
+def marking_seconds(curve: Curve) -> float:
+    """The part of the curve's time that watching caused."""
+    random = len(curve) > 1 and _random_access(curve)
+    seconds, pages = curve[-1]
+    return min(random[0] * pages, seconds) if random else min(_MARK * pages, 0.6 * seconds)
+
+
+def loads_per_second(curve: Curve, size: int) -> float:
+    """For each CPU second of an unwatched run."""
+    gap = _watched_gap(curve, size)
+    if gap < _MOST_MARK and curve[-1].pages > size and (random := _random_access(curve)):
+        return (curve[-1].pages - size) / random[1]
+    return 1 / max(gap - _MARK, 0.4 * gap, 1e-9)
+
+
+def next_step(curve: Curve, sizes: Sequence[int], resident: int) -> float | None:
+    """CPU seconds to let the job run before the next reading, or None if the curve is complete."""
+    last = curve[-1]
+    if len(curve) == 1:
+        return sizes[0] * _MARK
+    gap = _gap(curve[-2], last)
+    if ahead := [size for size in sizes if size > last.pages]:
+        # A large EPC that never fills must not keep the small ones from their next curve.
+        filled = next((reading for reading in curve if reading.pages >= sizes[0]), None)
+        if filled and last.seconds > 20 * filled.seconds * ahead[0] / sizes[0]:
+            return None
+        return max(min((_AIM * ahead[0] - last.pages) * gap, 2 * last.seconds), 1e-4)
+    # Past every size. A slope that marks may explain is followed until it levels off.
+    level = gap > 30 * _gap(curve[0], curve[1]) or last.pages > 0.995 * resident
+    clear = _watched_gap(curve, sizes[0]) >= _MOST_MARK or _gap(curve[0], last) > 4 * _MOST_MARK
+    if level or clear or len(curve) > _MOST_READINGS:
+        return None
+    return min(min(0.5 * (resident - last.pages), 0.6 * last.pages) * gap, last.seconds / 2)
