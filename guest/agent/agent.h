@@ -1,0 +1,63 @@
+/* The guest's first process. It mounts the host's files as its root, then runs the job's tasks. */
+#pragma once
+
+#include "guest/channel/protocol.h"
+
+/* The guest's own files. /dev is the one folder that every host has and that no job needs. */
+#define OWN_DIR "/dev/.tee"
+#define COMMAND_SOCKET OWN_DIR "/commands"
+#define HOST_TMP OWN_DIR "/host-tmp"
+
+/* system.c */
+void report_failures_to(int port);
+/* Tells the supervisor why the guest can't go on, with errno's text where the format has %m. */
+__attribute__((format(printf, 1, 2))) _Noreturn void fail(const char *format, ...);
+__attribute__((format(printf, 1, 2))) char *format_text(const char *format, ...);
+bool write_text(const char *path, const char *text);
+/* The start of a small file; empty if it can't be read. */
+const char *read_text(const char *path, char *text, size_t size);
+void mount_new(const char *type, const char *target, unsigned long flags, const char *options);
+bool mount_bind(const char *source, const char *target);
+const char *setup_text(const struct frame *setup, const char *name);
+uint64_t setup_number(const struct frame *setup, const char *name);
+
+/* devices.c */
+void load_modules(void);
+int open_port(const char *name);
+void start_network(const struct frame *setup);
+
+/* forward.c: carries FUSE messages between the kernel and the host, for good. */
+_Noreturn void forward_files(int device, int port);
+
+/* root.c: returns the process that carries the files. */
+pid_t enter_host_root(const struct frame *setup, int files_port);
+
+/* tmp.c */
+void make_private_tmp(void);
+/* Shows what the host has in /tmp, before the first task. True if /tmp stays private. */
+bool show_host_tmp(const struct frame *setup, const struct exec_request *request);
+
+/* tasks.c: `helpers` are the processes that the guest can't do without. */
+void serve_tasks(int port, struct buffer *in, const struct frame *setup, const pid_t helpers[2]);
+
+/* process.c: takes on the user and the settings of the relay, and runs its program. */
+void become_task(const struct frame *setup, struct exec_request *request, bool private_tmp);
+
+/* cgroups.c: one for the job, one in it for each step, and one in that for each session. */
+void cgroups_start(uint64_t memory_mib);
+void cgroups_add(uint32_t session, uint32_t step);
+bool cgroups_enter(uint32_t session);
+void cgroups_signal(uint32_t session, pid_t except, int number);
+void cgroups_freeze(uint32_t session, bool frozen);
+/* Ends the step's processes with its last session. Returns how many were killed for memory. */
+uint64_t cgroups_remove(uint32_t session);
+void cgroups_kill_all(void);
+
+/* usage.c: the job's own figures so far, as a frame. */
+void put_usage(struct buffer *port);
+#define JOB_CGROUP "/sys/fs/cgroup/job"
+/* The number after `key` in a file of lines "key number"; with key "", the file's one number. */
+bool read_counter(const char *path, const char *key, uint64_t *value);
+
+/* command.c: main(), where this program stands in for one of Slurm's commands. */
+int run_host_command(char **argv);

@@ -1,0 +1,85 @@
+/* Carries FUSE messages between the guest's kernel and the file server on the host. */
+#include "agent.h"
+
+#include <linux/fuse.h>
+#include <pthread.h>
+#include <string.h>
+
+#include "guest/channel/scope.h"
+
+static int fuse_device, files_port;
+
+static void *forward_requests(void *unused)
+{
+    static char request[MAX_FILE_MESSAGE];
+    for (;;) {
+        ssize_t size = read(fuse_device, request, sizeof request);
+        if (size < 0 && (errno == EINTR || errno == ENOENT))
+            continue;
+        if (size <= 0 || !write_all(files_port, request, size))
+            _exit(1);
+    }
+    return unused;
+}
+
+/* It fails only for a request that its caller has given up. */
+static void give_to_kernel(const char *message, size_t size)
+{
+    ssize_t ignored = write(fuse_device, message, size);
+    (void)ignored;
+}
+
+static size_t length_of(const char *message)
+{
+    struct fuse_out_header header;
+    memcpy(&header, message, sizeof header);
+    if (header.len < sizeof header || header.len > MAX_FILE_MESSAGE)
+        _exit(1);
+    return header.len;
+}
+
+/* Waits until the message at `offset` is whole, and returns its length. */
+static size_t await_message(struct buffer *in, size_t offset)
+{
+    while (buffer_size(in) < offset + sizeof(struct fuse_out_header) ||
+           buffer_size(in) < offset + length_of(in->data + in->start + offset))
+        if (!buffer_fill(in, files_port))
+            _exit(1);
+    return length_of(in->data + in->start + offset);
+}
+
+static void *give_pair(void *argument)
+{
+    AUTO_FREE char *pair = argument;
+    size_t first = length_of(pair);
+    give_to_kernel(pair, first);
+    give_to_kernel(pair + first, length_of(pair + first));
+    return NULL;
+}
+
+void forward_files(int device, int port)
+{
+    fuse_device = device;
+    files_port = port;
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, forward_requests, NULL))
+        _exit(1);
+    for (struct buffer in = {0};;) {
+        size_t size = await_message(&in, 0);
+        struct fuse_out_header header;
+        memcpy(&header, in.data + in.start, sizeof header);
+        if (header.unique != 0) {
+            give_to_kernel(in.data + in.start, size);
+        } else {
+            /*
+             * An order to drop a file's pages, then the reply that has to wait for it. Dropping
+             * waits for reads under way, whose replies only this thread can bring.
+             */
+            size += await_message(&in, size);
+            char *pair = memcpy(or_abort(malloc(size)), in.data + in.start, size);
+            if (pthread_create(&thread, NULL, give_pair, pair) || pthread_detach(thread))
+                _exit(1);
+        }
+        in.start += size;
+    }
+}

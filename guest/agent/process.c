@@ -1,0 +1,124 @@
+/* Gives a new process what slurmstepd gave its relay on the host. */
+#include "agent.h"
+
+#include <grp.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "guest/channel/environment.h"
+#include "guest/channel/scope.h"
+
+static _Noreturn void give_up(const char *what, const char *object)
+{
+    dprintf(STDERR_FILENO, "tee: can't %s %s in the guest: %m\n", what, object);
+    _exit(1);
+}
+
+/* The guest's nth CPU is pinned to the nth of the job's CPUs. */
+static void bind_cpus(const struct frame *setup, const struct exec_head *head)
+{
+    cpu_set_t cpus[COUNT_OF(head->cpus)];
+    CPU_ZERO_S(sizeof cpus, cpus);
+    size_t own = 0;
+    for (const char *cpu = NULL; (cpu = field_get(setup, "cpu", cpu)); own++)
+        if (CPU_ISSET_S(strtoul(cpu, NULL, 10), sizeof head->cpus, head->cpus))
+            CPU_SET_S(own, sizeof cpus, cpus);
+    sched_setaffinity(0, sizeof cpus, cpus);
+}
+
+static void become_user(uid_t user, const struct exec_request *request)
+{
+    const struct exec_head *head = &request->head;
+    /* Opening /dev/stdout opens the pipe or terminal anew, with the user's rights. */
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fchown(fd, user, head->gid))
+            give_up("hand over", "stdio");
+    setpriority(PRIO_PROCESS, 0, head->nice);
+    for (int limit = 0; limit < LIMIT_COUNT; limit++)
+        if (setrlimit(limit, &head->limits[limit]))
+            give_up("set", "the resource limits");
+    if (setgroups(head->group_count, request->groups) || setgid(head->gid) || setuid(user))
+        give_up("become", "the job's user");
+}
+
+/* Scripts size their work by these, so they leave out what was added for the guest. */
+static void restate_memory(const struct frame *setup, const char *name)
+{
+    const char *stated = getenv(name);
+    if (!stated)
+        return;
+    uint64_t own = setup_number(setup, "memory_mib");
+    uint64_t cpus = 0;
+    for (const char *cpu = NULL; (cpu = field_get(setup, "cpu", cpu));)
+        cpus++;
+    uint64_t most = strstr(name, "_PER_CPU") && cpus ? own / cpus : own;
+    AUTO_FREE char *text = format_text("%" PRIu64, most);
+    if (strtoull(stated, NULL, 10) > most)
+        setenv(name, text, 1);
+}
+
+static void set_environment(const struct frame *setup, char **env, bool private_tmp)
+{
+    environ = env;
+    unsetenv(ENV_GUEST_FOLDER);
+    restate_memory(setup, "SLURM_MEM_PER_NODE");
+    restate_memory(setup, "SLURM_MEM_PER_CPU");
+    if (getenv("SLURM_TASK_PID")) {
+        AUTO_FREE char *pid = format_text("%d", getpid());
+        setenv("SLURM_TASK_PID", pid, 1);
+    }
+    const char *tmp = getenv("TMPDIR");
+    if (!private_tmp && (!tmp || strcmp(tmp, "/tmp") == 0))
+        setenv("TMPDIR", "/dev/shm", 1);
+}
+
+/* slurmstepd makes TMPDIR, but on the host. */
+static void make_tmpdir(void)
+{
+    const char *tmp = getenv("TMPDIR");
+    AUTO_FREE char *path = format_text("%s/", tmp ? tmp : "");
+    if (strncmp(path, "/tmp/", strlen("/tmp/")) != 0 &&
+        strncmp(path, "/dev/shm/", strlen("/dev/shm/")) != 0)
+        return;
+    for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
+        *slash = '\0';
+        mkdir(path, 0700);
+    }
+}
+
+/* As slurmstepd does it, which is not as execvp does. */
+static char *find_program(char *name, const char *folder)
+{
+    if (name[0] == '/')
+        return name;
+    if (name[0] == '.')
+        return format_text("%s/%s", folder, name);
+    const char *path = getenv("PATH");
+    AUTO_FREE char *folders = or_abort(strdup(path ? path : ""));
+    char *rest;
+    for (char *at = strtok_r(folders, ":", &rest); at; at = strtok_r(NULL, ":", &rest)) {
+        char *candidate = format_text("%s/%s", at, name);
+        struct stat file;
+        if (stat(candidate, &file) == 0 && !S_ISDIR(file.st_mode))
+            return candidate;
+        free(candidate);
+    }
+    return name;
+}
+
+void become_task(const struct frame *setup, struct exec_request *request, bool private_tmp)
+{
+    bind_cpus(setup, &request->head);
+    become_user(setup_number(setup, "uid"), request);
+    set_environment(setup, request->env, private_tmp);
+    make_tmpdir();
+    if (chdir(request->folder))
+        give_up("enter", request->folder);
+    request->argv[0] = find_program(request->argv[0], request->folder);
+    execv(request->argv[0], request->argv);
+    int cause = errno;
+    dprintf(STDERR_FILENO, "tee: error: execve(): %s: %m\n", request->argv[0]);
+    _exit(cause); /* as slurmstepd does */
+}

@@ -1,0 +1,104 @@
+/* The agent's side of the tasks port. */
+#include "agent.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/time.h>
+
+#include "guest/channel/runner.h"
+#include "guest/channel/scope.h"
+
+#define MAX_SLEW_US 100000
+
+static struct {
+    const struct frame *setup;
+    const pid_t *helpers;
+    bool started, private_tmp;
+} job;
+
+static void add_line(struct buffer *notice, const char *text)
+{
+    AUTO_FREE char *line = format_text("tee: %s\n", text);
+    buffer_append(notice, line, strlen(line));
+}
+
+static void prepare(uint32_t session, const struct exec_request *request, struct buffer *notice)
+{
+    cgroups_add(session, request->head.step);
+    if (job.started)
+        return;
+    job.started = true;
+    job.private_tmp = show_host_tmp(job.setup, request);
+    if (!job.private_tmp)
+        add_line(notice, "the job's folder is /tmp, so /tmp is the host's; $TMPDIR is private");
+}
+
+static void become(uint32_t session, struct exec_request *request)
+{
+    if (cgroups_enter(session) && write_text("/proc/self/oom_score_adj", "0"))
+        become_task(job.setup, request, job.private_tmp);
+    dprintf(STDERR_FILENO, "tee: can't confine the task in the guest: %m\n");
+}
+
+static void finish(uint32_t session, struct buffer *notice, struct buffer *port)
+{
+    uint64_t killed = cgroups_remove(session);
+    if (killed > 0) {
+        AUTO_FREE char *text = format_text(
+            "out of memory: %" PRIu64 " process%s killed at the job's limit of %s MiB, which "
+            "includes its files in /tmp and /dev/shm; raise --mem",
+            killed, killed == 1 ? " was" : "es were", setup_text(job.setup, "memory_mib"));
+        add_line(notice, text);
+    }
+    put_usage(port);
+}
+
+/* Files carry the host's time, so make and its kin need the guest's to follow it. */
+static void follow_clock(const struct frame *frame)
+{
+    struct timespec host, own;
+    memcpy(&host, frame->data, sizeof host);
+    clock_gettime(CLOCK_REALTIME, &own);
+    int64_t behind_us = (host.tv_sec - own.tv_sec) * 1000000 + (host.tv_nsec - own.tv_nsec) / 1000;
+    /* A frame that was held up makes the guest seem ahead, so it only ever jumps forward. */
+    if (behind_us > MAX_SLEW_US)
+        clock_settime(CLOCK_REALTIME, &host);
+    else
+        adjtime(&(struct timeval){.tv_usec = behind_us < -MAX_SLEW_US ? -MAX_SLEW_US : behind_us},
+                NULL);
+}
+
+static void control(const struct frame *frame, struct buffer *port)
+{
+    if (frame->type == FRAME_CLOCK) {
+        follow_clock(frame);
+        put_usage(port);
+    } else if (frame->type == FRAME_STOP) {
+        cgroups_kill_all();
+        put_usage(port);
+        frame_put(port, FRAME_STOP, 0, NULL, 0);
+    }
+}
+
+static void reaped(pid_t pid)
+{
+    if (pid == job.helpers[0] || pid == job.helpers[1])
+        fail("it lost its channel for files or for Slurm commands");
+}
+
+void serve_tasks(int port, struct buffer *in, const struct frame *setup, const pid_t helpers[2])
+{
+    static const struct runner_ops ops = {.become = become,
+                                          .prepare = prepare,
+                                          .finish = finish,
+                                          .signal_others = cgroups_signal,
+                                          .freeze = cgroups_freeze,
+                                          .control = control,
+                                          .reaped = reaped};
+    job.setup = setup;
+    job.helpers = helpers;
+    /* A frame may be half sent from now on, so failures go to the console. */
+    report_failures_to(-1);
+    runner_serve(port, in, &ops);
+}

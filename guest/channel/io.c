@@ -1,0 +1,134 @@
+#include "io.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <time.h>
+
+#include "scope.h"
+
+#define FILL_SIZE ((size_t)64 * 1024)
+
+char *buffer_reserve(struct buffer *buffer, size_t size)
+{
+    size_t held = buffer_size(buffer);
+    /* Moving only when half is spent keeps the cost of a byte constant. */
+    if (buffer->start > 0 && buffer->start >= held) {
+        memmove(buffer->data, buffer->data + buffer->start, held);
+        buffer->start = 0;
+        buffer->end = held;
+    }
+    if (!buffer->data || buffer->capacity - buffer->end < size) {
+        buffer->capacity = 2 * buffer->end + size + 1;
+        buffer->data = or_abort(realloc(buffer->data, buffer->capacity));
+    }
+    return buffer->data + buffer->end;
+}
+
+void buffer_append(struct buffer *buffer, const void *data, size_t size)
+{
+    if (size == 0)
+        return;
+    memcpy(buffer_reserve(buffer, size), data, size);
+    buffer->end += size;
+}
+
+void buffer_free(struct buffer *buffer)
+{
+    free(buffer->data);
+    *buffer = (struct buffer){0};
+}
+
+bool buffer_fill(struct buffer *buffer, int fd)
+{
+    ssize_t got = read(fd, buffer_reserve(buffer, FILL_SIZE), FILL_SIZE);
+    if (got > 0)
+        buffer->end += got;
+    return got > 0 || (got < 0 && (errno == EAGAIN || errno == EINTR));
+}
+
+bool buffer_flush(struct buffer *buffer, int fd)
+{
+    while (buffer_size(buffer) > 0) {
+        ssize_t sent = write(fd, buffer->data + buffer->start, buffer_size(buffer));
+        if (sent < 0)
+            return errno == EAGAIN || errno == EINTR;
+        buffer->start += sent;
+    }
+    return true;
+}
+
+/* A descriptor that we inherit may be non-blocking, and is not ours to change. */
+static bool may_retry(int fd, short event)
+{
+    if (errno == EAGAIN)
+        return poll(&(struct pollfd){.fd = fd, .events = event}, 1, -1) > 0 || errno == EINTR;
+    return errno == EINTR;
+}
+
+bool read_all(int fd, void *data, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t got = read(fd, (char *)data + done, size - done);
+        if (got > 0)
+            done += got;
+        else if (got == 0 || !may_retry(fd, POLLIN))
+            return false;
+    }
+    return true;
+}
+
+bool write_all(int fd, const void *data, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t sent = write(fd, (const char *)data + done, size - done);
+        if (sent >= 0)
+            done += sent;
+        else if (!may_retry(fd, POLLOUT))
+            return false;
+    }
+    return true;
+}
+
+void set_nonblocking(int fd)
+{
+    fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
+}
+
+static int unix_socket(const char *path, struct sockaddr_un *address)
+{
+    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
+    if (strlen(path) >= sizeof address->sun_path) {
+        errno = ENAMETOOLONG;
+        return -1;
+    }
+    memcpy(address->sun_path, path, strlen(path) + 1);
+    return socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+}
+
+int unix_listen(const char *path)
+{
+    struct sockaddr_un address;
+    AUTO_CLOSE int fd = unix_socket(path, &address);
+    if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof address) || listen(fd, SOMAXCONN))
+        return -1;
+    return steal_fd(&fd);
+}
+
+int unix_connect(const char *path)
+{
+    struct sockaddr_un address;
+    AUTO_CLOSE int fd = unix_socket(path, &address);
+    if (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof address))
+        return -1;
+    return steal_fd(&fd);
+}
+
+int64_t monotonic_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}

@@ -1,0 +1,36 @@
+/* Byte queues, whole reads and writes, and UNIX sockets. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+struct buffer {
+    char *data;
+    size_t start, end, capacity;
+};
+
+static inline size_t buffer_size(const struct buffer *buffer)
+{
+    return buffer->end - buffer->start;
+}
+
+/* Room for `size` more bytes at the end. The caller advances `end`. */
+char *buffer_reserve(struct buffer *buffer, size_t size);
+void buffer_append(struct buffer *buffer, const void *data, size_t size);
+void buffer_free(struct buffer *buffer);
+
+/* Each moves what it can. False means that the other end is gone. */
+bool buffer_fill(struct buffer *buffer, int fd);
+bool buffer_flush(struct buffer *buffer, int fd);
+
+bool read_all(int fd, void *data, size_t size);
+bool write_all(int fd, const void *data, size_t size);
+void set_nonblocking(int fd);
+
+/* Each returns a descriptor, or -1 with errno set. */
+int unix_listen(const char *path);
+int unix_connect(const char *path);
+
+int64_t monotonic_ms(void);

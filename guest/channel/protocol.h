@@ -1,0 +1,127 @@
+/*
+ * The protocol between host and guest, for both of them.
+ *
+ * A session is one process that runs on the far side:
+ *
+ *     relay --UNIX socket--> router --virtio-serial port--> runner --> the process
+ *
+ * Tasks go from the host to the guest on one port, and Slurm commands go the other way on a second.
+ * Session 0 of the tasks port is the conversation between the supervisor and the agent.
+ * Both ends are x86-64, so numbers travel as they lie in memory.
+ */
+#pragma once
+
+#include <sched.h>
+#include <sys/ioctl.h>
+#include <sys/resource.h>
+#include <termios.h>
+#include <time.h>
+
+#include "io.h"
+
+#define PROTOCOL_VERSION 1
+
+#define PORT_TASKS "tee.tasks"
+#define PORT_COMMANDS "tee.commands"
+#define PORT_FILES "tee.files" /* carries the kernel's FUSE messages as they are */
+
+#define MAX_FILE_TRANSFER ((size_t)1024 * 1024)
+#define MAX_FILE_MESSAGE (MAX_FILE_TRANSFER + 8192)
+#define MAX_REQUEST ((size_t)8 * 1024 * 1024) /* Linux takes 6 MiB of arguments and environment */
+#define MAX_FACTS ((size_t)4096)
+#define MAX_CHUNK ((size_t)64 * 1024)
+#define MAX_SESSIONS 4096
+#define STREAM_WINDOW ((size_t)512 * 1024) /* bytes of a stream that may be under way */
+
+enum frame_type {
+    /* A stream's type is its descriptor. An empty frame ends it. */
+    FRAME_STDIN,
+    FRAME_STDOUT,
+    FRAME_STDERR,
+    FRAME_CREDIT, /* struct credit */
+    FRAME_EXEC,   /* struct exec_head, groups, then the folder, arguments and environment */
+    FRAME_SIGNAL, /* struct signal_request */
+    FRAME_RESIZE, /* struct winsize */
+    FRAME_EXIT,   /* a wait status */
+    FRAME_OPEN,   /* router to relay: the far side is up */
+    FRAME_ALIVE,  /* relay to router: not stopped */
+    FRAME_FREEZE, /* router to runner: 1 while the relay is stopped, then 0 */
+    FRAME_CLOSE,  /* router to runner: the relay is gone */
+
+    FRAME_HELLO,  /* agent: PROTOCOL_VERSION. Its number and form never change. */
+    FRAME_SETUP,  /* supervisor: fields that describe the job */
+    FRAME_READY,  /* agent */
+    FRAME_FAILED, /* agent: text that says why it can't go on */
+    FRAME_FACTS,  /* agent: fields of whole numbers */
+    FRAME_CLOCK,  /* supervisor: struct timespec */
+    FRAME_STOP,   /* supervisor: end all tasks. The agent echoes it once they are gone. */
+    FRAME_TYPES
+};
+
+struct frame_header {
+    uint32_t type, session, size;
+};
+
+struct frame {
+    enum frame_type type;
+    uint32_t session;
+    size_t size;
+    const char *data; /* not aligned; valid until its buffer is next filled */
+};
+
+struct credit {
+    uint32_t stream;
+    uint32_t bytes; /* 0 means that the stream's reader has closed it */
+};
+
+struct signal_request {
+    uint32_t number;
+    uint32_t to_others; /* to every process of the session but the first, in place of the first */
+};
+
+enum {
+    EXEC_TERMINAL = 1,      /* stdin and stdout are one terminal */
+    EXEC_JOINED_STDERR = 2, /* stderr is the same file as stdout, and shares its stream */
+};
+
+#define CPU_MASK_BITS 8192
+#define LIMIT_COUNT 16
+
+struct exec_head {
+    uint32_t flags, step, umask, gid;
+    int32_t nice;
+    uint32_t group_count, argc, envc;
+    struct rlimit limits[LIMIT_COUNT];
+    cpu_set_t cpus[CPU_MASK_BITS / CPU_SETSIZE];
+    struct termios modes;
+    struct winsize window;
+};
+
+struct exec_request {
+    struct exec_head head;
+    gid_t *groups;
+    char *folder;
+    char **argv, **env;
+};
+
+void frame_put(struct buffer *out, enum frame_type type, uint32_t session, const void *data,
+               size_t size);
+/* 1 with a frame whose size suits its type, 0 if more bytes are needed, -1 for a bad frame. */
+int frame_take(struct buffer *in, struct frame *frame);
+
+/* The same for blocking descriptors. */
+bool frame_send(int fd, enum frame_type type, const void *data, size_t size);
+bool frame_receive(int fd, struct buffer *in, struct frame *frame);
+
+/* Fills in argc and envc. */
+void exec_encode(const struct exec_request *request, struct buffer *out);
+/* One allocation, for free(); NULL if the frame is malformed. */
+struct exec_request *exec_decode(const struct frame *frame);
+
+/* Fields are "name=value" strings, each ended by a NUL. A name may come several times. */
+__attribute__((format(printf, 3, 4))) void field_put(struct buffer *out, const char *name,
+                                                     const char *format, ...);
+/* The field after `previous`, or the first for NULL. */
+const char *field_next(const struct frame *frame, const char *previous);
+/* The next value of that name after the value `previous`, or the first for NULL. */
+const char *field_get(const struct frame *frame, const char *name, const char *previous);

@@ -1,0 +1,24 @@
+/* Carries many relays' sessions over one port. It trusts neither side. */
+#pragma once
+
+#include "protocol.h"
+
+struct router_client;
+
+struct router {
+    int port, listener;
+    bool freeze_silent; /* have the runner freeze a session while its relay is stopped */
+    /* Takes a frame of session 0, and says whether it was in order. May be NULL. */
+    bool (*control)(const struct frame *frame);
+    struct buffer in, out;
+
+    struct router_client *clients;
+    size_t client_count;
+    uint32_t last_session;
+};
+
+enum router_result { ROUTER_OK, ROUTER_WOKEN, ROUTER_PORT_CLOSED, ROUTER_BAD_FRAME };
+
+/* One round of waiting and forwarding. ROUTER_WOKEN means that `wake` can be read. */
+enum router_result router_step(struct router *router, int wake, int timeout_ms);
+void router_free(struct router *router);
