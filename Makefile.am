@@ -6,6 +6,7 @@ teestatedir = $(localstatedir)/lib/slurm-tee
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir) -isystem $(SLURM_PREFIX)/include \
 	-DTEE_CONFDIR='"$(teeconfdir)"' -DTEE_RUNDIR='"$(teerundir)"' -DTEE_STATEDIR='"$(teestatedir)"' \
+	-DTEE_BINDIR='"$(bindir)"' -DTEE_LIBDIR='"$(pkglibdir)"' -DTEE_DATADIR='"$(pkgdatadir)"' \
 	-DTEE_LIBEXECDIR='"$(pkglibexecdir)"' -DSLURM_BINDIR='"$(SLURM_PREFIX)/bin"'
 AM_CFLAGS = -std=gnu11 -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -fstack-protector-strong
 

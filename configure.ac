@@ -18,7 +18,7 @@ AS_IF([test -r "$slurm_prefix/include/slurm/spank.h"], [],
   [AC_MSG_ERROR([$slurm_prefix/include/slurm/spank.h is missing; install Slurm's headers, or name their prefix with --with-slurm])])
 AC_SUBST([SLURM_PREFIX], [$slurm_prefix])
 
-PKG_CHECK_MODULES([GLIB], [glib-2.0 >= 2.66])
+PKG_CHECK_MODULES([GLIB], [glib-2.0 >= 2.68])
 PKG_CHECK_MODULES([LIBVIRT], [libvirt >= 9.0 libvirt-qemu])
 PKG_CHECK_MODULES([LIBXML], [libxml-2.0])
 PKG_CHECK_MODULES([NUMA], [numa])

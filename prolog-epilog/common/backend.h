@@ -1,0 +1,13 @@
+/* How a node gives each protection. Nothing else switches on a protection's name. */
+#pragma once
+
+#include "job.h"
+
+struct backend {
+    const char *protection;
+    const char *kind;     /* SLURM_TEE_KIND and the supervisor's row; NULL if tasks run natively */
+    const char *launcher; /* the program that Slurm starts in place of each task */
+    const char *cpu_flag; /* a word that /proc/cpuinfo must have, or NULL */
+};
+
+const struct backend *backend_of(const struct job *job, GError **error);

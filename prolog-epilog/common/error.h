@@ -1,0 +1,9 @@
+/* Errors are GErrors whose text is fit to show to the job's user. Each of these returns false. */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+
+G_GNUC_PRINTF(2, 3) bool fail(GError **error, const char *format, ...);
+/* Adds a colon and errno's text. */
+G_GNUC_PRINTF(2, 3) bool fail_errno(GError **error, const char *format, ...);

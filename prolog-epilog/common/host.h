@@ -1,0 +1,6 @@
+/* Facts about the machine whose file tree begins at `root`. */
+#pragma once
+
+#include <stdbool.h>
+
+bool host_has_cpu_flag(const char *root, const char *flag);

@@ -1,0 +1,176 @@
+/*
+ * Decides whether and how a step's tasks run, and prints that for the plugin as fields:
+ *   refusal       no task runs, for this reason
+ *   before_tasks  the refusal must come before Slurm makes any task
+ *   notice        a line for the user
+ *   set, unset    changes to the tasks' environment
+ *   prefix        a word to put before each task's command line
+ *   small_pages   the tasks get no transparent huge pages
+ */
+#include "node.h"
+
+#include <fcntl.h>
+#include <slurm/slurm.h>
+#include <string.h>
+
+#include "guest/channel/environment.h"
+#include "guest/channel/protocol.h"
+#include "guest/channel/scope.h"
+#include "prolog-epilog/common/backend.h"
+#include "prolog-epilog/common/host.h"
+
+static const char *argument(GHashTable *arguments, const char *name)
+{
+    const char *value = g_hash_table_lookup(arguments, name);
+    return value ? value : "";
+}
+
+static bool is_batch(GHashTable *arguments)
+{
+    return g_ascii_strtoull(argument(arguments, "step"), NULL, 10) == SLURM_BATCH_SCRIPT;
+}
+
+/* Slurm sets a batch step's variables itself. Those of other steps are whatever srun was given. */
+static char *find_partition(const struct job *job, GHashTable *arguments, GError **error)
+{
+    if (is_batch(arguments))
+        return g_strdup(argument(arguments, "SLURM_JOB_PARTITION"));
+    char *argv[] = {
+        SLURM_BINDIR "/squeue", "--noheader", "--format=%A %P", "--jobs", job->id, NULL};
+    g_autofree char *printed = NULL;
+    if (!g_spawn_sync(NULL, argv, NULL, G_SPAWN_STDERR_TO_DEV_NULL, NULL, NULL, &printed, NULL,
+                      NULL, error))
+        return NULL;
+    /* An array's id also selects its other tasks. */
+    g_autofree char *start = g_strconcat(job->id, " ", NULL);
+    g_auto(GStrv) lines = g_strsplit(printed, "\n", -1);
+    for (char **line = lines; *line; line++)
+        if (g_str_has_prefix(*line, start))
+            return g_strdup(*line + strlen(start));
+    return g_strdup("");
+}
+
+static bool is_current(const struct job *job, GHashTable *arguments)
+{
+    const char *partition = argument(arguments, "SLURM_JOB_PARTITION");
+    uint64_t restart = g_ascii_strtoull(argument(arguments, "SLURM_RESTART_COUNT"), NULL, 10);
+    return !is_batch(arguments) || (strcmp(partition, job_text(job, "job", "partition")) == 0 &&
+                                    restart == job_number(job, "job", "restart"));
+}
+
+static bool offers(const struct job *job, const char *list, const char *option, const char *wanted,
+                   GError **error)
+{
+    g_auto(GStrv) offered = g_key_file_get_string_list(job->record, "partition", list, NULL, NULL);
+    if (!*wanted || (offered && g_strv_contains((const char *const *)offered, wanted)))
+        return true;
+    return fail(error,
+                "--%s=%s was asked for, but the job is in partition %s, whose protection is %s; "
+                "give the option when you submit the job",
+                option, wanted, job_text(job, "job", "partition"),
+                job_text(job, "partition", "protection"));
+}
+
+/* The filter has checked the job's options, but it does not see a step's, or every variable. */
+static bool check_options(const struct job *job, GHashTable *arguments, GError **error)
+{
+    static const char *const lists[][2] = {{"tee", "tee"}, {"levels", "sensitivity"}};
+    for (size_t i = 0; i < G_N_ELEMENTS(lists); i++) {
+        const char *list = lists[i][0], *option = lists[i][1];
+        if (!offers(job, list, option, job_text(job, "options", option), error) ||
+            !offers(job, list, option, argument(arguments, option), error))
+            return false;
+    }
+    return true;
+}
+
+static bool check_supervised(const struct job *job, bool recorded, GError **error)
+{
+    if (!recorded)
+        return fail(error,
+                    "%s has no record of this run of the job: Slurm skipped the prolog, or "
+                    "%s is full; submit the job again",
+                    g_get_host_name(), TEE_RUNDIR);
+    if (job_number(job, "job", "nodes") > 1 || *job_text(job, "job", "het_job"))
+        return fail(error, "a protected job runs on one node, and can't be heterogeneous");
+    /* A supervisor that failed to start has left a cause for the launcher to tell. */
+    if (!*job_text(job, "job", "supervisor") && access(job_path(job, JOB_FAILURE), F_OK))
+        return fail(error,
+                    "%s started no supervisor for the job; slurm.conf needs "
+                    "PrologFlags=Alloc,Contain without RunInJob, and %s needs room",
+                    g_get_host_name(), TEE_RUNDIR);
+    return true;
+}
+
+static bool check_hardware(const struct job *job, const struct backend *backend, GError **error)
+{
+    return !backend->cpu_flag || job_is_emulated(job) ||
+           host_has_cpu_flag("/", backend->cpu_flag) ||
+           fail(error, "%s is not active on %s; check its firmware and kernel settings",
+                backend->protection, g_get_host_name());
+}
+
+static bool is_first_step(const struct job *job)
+{
+    AUTO_CLOSE int mark =
+        open(job_path(job, JOB_ANNOUNCED), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    return mark >= 0 || errno != EEXIST;
+}
+
+static void describe_tasks(const struct job *job, const struct backend *backend,
+                           GHashTable *arguments, struct buffer *out)
+{
+    /* A job may have inherited these from the one that submitted it. */
+    field_put(out, "unset", "SLURM_TEE_KIND");
+    field_put(out, "unset", "SLURM_TEE_PROTECTION");
+    if (strcmp(backend->protection, "none") != 0)
+        field_put(out, "set", "SLURM_TEE_PROTECTION=%s", job_protection(job));
+    if (job_is_emulated(job) && is_first_step(job))
+        field_put(out, "notice", "NOT PROTECTED: this cluster only emulates %s",
+                  backend->protection);
+    if (*job_text(job, "options", "tee-profile"))
+        field_put(out, "small_pages", "1");
+    if (!backend->kind)
+        return;
+    field_put(out, "set", "SLURM_TEE_KIND=%s", backend->kind);
+    /* Otherwise each step would ask for the job's one key slot, and they would take turns. */
+    field_put(out, "set", "SLURM_GRES=none");
+    field_put(out, "prefix", "%s", backend->launcher);
+    field_put(out, "prefix", "%s", job->folder);
+    field_put(out, "prefix", "%s", argument(arguments, "step"));
+}
+
+static bool decide(struct job *job, GHashTable *arguments, struct buffer *out, GError **error)
+{
+    bool recorded = job_load(job, NULL) && is_current(job, arguments);
+    if (!recorded) {
+        g_autofree char *partition = find_partition(job, arguments, error);
+        if (!partition || !job_configure(job, partition, error))
+            return false;
+    }
+    const struct backend *backend = backend_of(job, error);
+    if (!backend)
+        return false;
+    const char *host_option = argument(arguments, ENV_HOST_OPTION);
+    if (backend->kind && *host_option && !is_batch(arguments)) {
+        field_put(out, "before_tasks", "1");
+        return fail(error, "--%s would run on the host, unprotected; put it in the step's command",
+                    host_option);
+    }
+    if (!check_options(job, arguments, error) || !check_hardware(job, backend, error) ||
+        (backend->kind && !check_supervised(job, recorded, error)))
+        return false;
+    describe_tasks(job, backend, arguments, out);
+    return true;
+}
+
+bool run_admit(struct job *job, GHashTable *arguments, GError **error)
+{
+    struct buffer out = {0};
+    g_autoptr(GError) refusal = NULL;
+    if (!decide(job, arguments, &out, &refusal))
+        field_put(&out, "refusal", "%s", refusal->message);
+    bool printed = write_all(STDOUT_FILENO, out.data, buffer_size(&out));
+    buffer_free(&out);
+    return printed || fail_errno(error, "can't print the verdict");
+}

@@ -1,0 +1,49 @@
+/* relay JOB_FOLDER STEP COMMAND...: what Slurm runs on the host in place of a guest's task. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+
+#include "common/job_files.h"
+#include "guest/channel/environment.h"
+#include "guest/channel/relay.h"
+#include "guest/channel/scope.h"
+
+/* The supervisor holds the lock until it has written down why it ends. */
+static void explain_loss(int job_folder)
+{
+    AUTO_CLOSE int lock = openat(job_folder, JOB_LOCK, O_RDONLY | O_CLOEXEC);
+    flock(lock, LOCK_SH);
+    char cause[2 * MAX_FACTS] = "";
+    AUTO_CLOSE int failure = openat(job_folder, JOB_FAILURE, O_RDONLY | O_CLOEXEC);
+    bool known = read(failure, cause, sizeof cause - 1) > 0;
+    fprintf(stderr, "tee: %s\n",
+            known ? cause : "the job's supervisor was killed, and its guest with it");
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 4) {
+        fprintf(stderr, "usage: relay JOB_FOLDER STEP COMMAND...\n");
+        return 2;
+    }
+    AUTO_FREE char *folder = getcwd(NULL, 0);
+    if (!folder) {
+        perror("tee: the task's working folder is gone");
+        return 1;
+    }
+    const char *guest_folder = strcmp(folder, "/") == 0 ? getenv(ENV_GUEST_FOLDER) : NULL;
+    struct relay_options options = {.argv = argv + 3,
+                                    .folder = guest_folder ? guest_folder : folder,
+                                    .step = strtoul(argv[2], NULL, 10),
+                                    .input = STDIN_FILENO,
+                                    .is_task = true};
+    char socket[sizeof TEE_RUNDIR + 64];
+    snprintf(socket, sizeof socket, "%s/" JOB_SOCKET, argv[1]);
+    AUTO_CLOSE int job_folder = open(argv[1], O_PATH | O_CLOEXEC);
+    AUTO_CLOSE int connection = unix_connect(socket);
+    if (connection >= 0)
+        relay_run(connection, &options);
+    explain_loss(job_folder);
+    return 1;
+}

@@ -1,0 +1,122 @@
+#include "domain.h"
+
+#include <inttypes.h>
+#include <libxml/parser.h>
+#include <libxml/xpath.h>
+#include <string.h>
+
+#include "template.h"
+
+#define SEV_FEATURE "/domainCapabilities/features/sev[@supported='yes']"
+
+static const struct generation {
+    const char *protection;
+    const char *available; /* XPath into the capabilities */
+    const char *type;
+    uint64_t policy_mask, policy; /* the bits that an edited template must keep */
+    const char *remedy;
+} generations[] = {
+    /* Bit 0 forbids debugging, and bit 2 encrypts the registers. */
+    {"sev", SEV_FEATURE, "sev", 0x1, 0x1, "turn SEV on in the firmware and in kvm_amd"},
+    {"sev-es", SEV_FEATURE "[maxESGuests > 0]", "sev", 0x5, 0x5,
+     "give SEV-ES some key slots in the firmware, and turn it on in kvm_amd"},
+    /* Bit 18 allows a migration agent, and bit 19 debugging. */
+    {"sev-snp", SEV_FEATURE "[../launchSecurity/enum[@name='sectype']/value = 'sev-snp']",
+     "sev-snp", 0xc0000, 0, "it needs SNP in the firmware, Linux 6.11, QEMU 9.1 and libvirt 10.5"},
+};
+
+static char *query(xmlDoc *document, const char *path)
+{
+    xmlXPathContext *context = xmlXPathNewContext(document);
+    xmlXPathObject *found = xmlXPathEval((const xmlChar *)path, context);
+    xmlChar *text = xmlXPathCastToString(found);
+    char *result = g_strdup((char *)text);
+    xmlFree(text);
+    xmlXPathFreeObject(found);
+    xmlXPathFreeContext(context);
+    return result;
+}
+
+static const struct generation *read_capabilities(const struct domain_request *request,
+                                                  GHashTable *values, GError **error)
+{
+    const struct generation *generation = generations;
+    while (strcmp(generation->protection, request->protection) != 0) {
+        if (++generation == generations + G_N_ELEMENTS(generations)) {
+            fail(error, "%s is no generation of SEV", request->protection);
+            return NULL;
+        }
+    }
+    g_autoptr(xmlDoc) host = xmlReadDoc((const xmlChar *)request->capabilities, NULL, NULL,
+                                        XML_PARSE_NONET | XML_PARSE_NOERROR);
+    g_autofree char *available = host ? query(host, generation->available) : NULL;
+    if (!available || !*available) {
+        fail(error, "libvirt finds no %s on this node; %s", request->protection,
+             generation->remedy);
+        return NULL;
+    }
+    g_hash_table_insert(values, "cbitpos", query(host, SEV_FEATURE "/cbitpos"));
+    g_hash_table_insert(values, "reduced_phys_bits", query(host, SEV_FEATURE "/reducedPhysBits"));
+    return generation;
+}
+
+static bool add_launch_security(xmlDoc *domain, const struct domain_request *request,
+                                GHashTable *values, GError **error)
+{
+    const struct generation *generation = read_capabilities(request, values, error);
+    if (!generation)
+        return false;
+    g_autofree char *path = g_strdup_printf("%s/%s.xml", request->templates, request->protection);
+    g_autoptr(xmlDoc) element = template_fill(path, values, error);
+    if (!element)
+        return false;
+    xmlAddChild(xmlDocGetRootElement(domain),
+                xmlDocCopyNode(xmlDocGetRootElement(element), domain, 1));
+
+    g_autofree char *type = query(domain, "/domain/launchSecurity/@type");
+    g_autofree char *policy = query(domain, "/domain/launchSecurity/policy");
+    if (strcmp(type, generation->type) != 0 || !*policy ||
+        (g_ascii_strtoull(policy, NULL, 16) & generation->policy_mask) != generation->policy)
+        return fail(error,
+                    "%s does not give %s with debugging forbidden; restore its type and policy",
+                    path, request->protection);
+    return true;
+}
+
+static GHashTable *values_of(const struct domain_request *request)
+{
+    const char *const texts[][2] = {
+        {"name", request->name},
+        {"qemu", request->qemu},
+        {"image", request->image},
+        {"firmware", request->firmware},
+        {"channels", request->channels},
+        {"cpus", request->cpus},
+        {"nodes", request->nodes},
+        {"kvm", request->kvm ? "yes" : ""},
+        {"domain_type", request->kvm ? "kvm" : "qemu"},
+        {"network", request->network ? GUEST_NETWORK ".0" : ""},
+    };
+    GHashTable *values = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
+    for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
+        g_hash_table_insert(values, (char *)texts[i][0], g_strdup(texts[i][1]));
+    g_auto(GStrv) cpus = g_strsplit(request->cpus, ",", -1);
+    g_hash_table_insert(values, "cpu_count", g_strdup_printf("%u", g_strv_length(cpus)));
+    g_hash_table_insert(values, "memory_mib", g_strdup_printf("%" PRIu64, request->memory_mib));
+    return values;
+}
+
+char *domain_xml(const struct domain_request *request, GError **error)
+{
+    g_autoptr(GHashTable) values = values_of(request);
+    g_autofree char *path = g_build_filename(request->templates, "guest.xml", NULL);
+    g_autoptr(xmlDoc) domain = template_fill(path, values, error);
+    if (!domain || (request->protection && !add_launch_security(domain, request, values, error)))
+        return NULL;
+    xmlChar *text;
+    int size;
+    xmlDocDumpFormatMemory(domain, &text, &size, 1);
+    char *xml = g_strdup((char *)text);
+    xmlFree(text);
+    return xml;
+}

@@ -1,0 +1,25 @@
+/* From an allocation and a host's capabilities to a libvirt domain. It touches no system. */
+#pragma once
+
+#include <stdint.h>
+
+#include "prolog-epilog/common/error.h"
+
+/* The guest's user-mode network. The range is set aside for benchmarks, so no site routes it. */
+#define GUEST_NETWORK "198.18.0"
+#define GUEST_GATEWAY GUEST_NETWORK ".2"
+#define GUEST_NAME_SERVER GUEST_NETWORK ".3"
+#define GUEST_ADDRESS GUEST_NETWORK ".15"
+
+struct domain_request {
+    const char *name, *templates, *qemu, *image;
+    const char *firmware;     /* empty for QEMU's own */
+    const char *channels;     /* the folder of the sockets that QEMU connects to */
+    const char *cpus, *nodes; /* "0,1,4"; no nodes on a kernel without NUMA */
+    uint64_t memory_mib;
+    bool kvm, network;
+    const char *protection;   /* NULL under emulation */
+    const char *capabilities; /* libvirt's domain capabilities, if there is a protection */
+};
+
+char *domain_xml(const struct domain_request *request, GError **error);

@@ -1,0 +1,219 @@
+/* Boots the guest through a libvirt driver embedded in this process, and waits for QEMU's end. */
+#include "sev.h"
+
+#include <fcntl.h>
+#include <libvirt/libvirt-qemu.h>
+#include <libvirt/virterror.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include "domain.h"
+#include "guest/channel/scope.h"
+#include "prolog-epilog/common/host.h"
+#include "spank_tee/ports.h"
+
+#define CAPABILITY_CACHE TEE_STATEDIR "/qemu-capabilities"
+#define DRIVER_SETTINGS                                                                            \
+    "stdio_handler = \"file\"\nsecurity_driver = \"none\"\nnamespaces = []\n"                      \
+    "user = \"+%u\"\ngroup = \"+%u\"\ndynamic_ownership = 0\nremember_owner = 0\n"
+
+struct hypervisor {
+    const struct part_context *context;
+    const char *root;
+    int cache;
+    char *cache_copy, *cached;
+    virConnect *connection;
+};
+
+static bool fail_libvirt(GError **error, const char *what)
+{
+    return fail(error, "%s: %s", what, virGetLastErrorMessage());
+}
+
+static bool put_file(const char *path, const char *text, GError **error)
+{
+    g_autofree char *folder = g_path_get_dirname(path);
+    g_mkdir_with_parents(folder, 0700);
+    return g_file_set_contents_full(path, text, -1, G_FILE_SET_CONTENTS_NONE, 0600, error);
+}
+
+/*
+ * Probing QEMU takes libvirt longer than starting it, so jobs share the result. libvirt probes
+ * again if it is damaged or out of date. The cache is root's: this process opens it while it still
+ * is root, and closes it before any guest runs.
+ */
+static void borrow_cache(struct hypervisor *hypervisor)
+{
+    flock(hypervisor->cache, LOCK_SH);
+    g_autoptr(GMappedFile) file = g_mapped_file_new_from_fd(hypervisor->cache, FALSE, NULL);
+    if (file && g_mapped_file_get_length(file) > 0) {
+        hypervisor->cached =
+            g_strndup(g_mapped_file_get_contents(file), g_mapped_file_get_length(file));
+        put_file(hypervisor->cache_copy, hypervisor->cached, NULL);
+    }
+    flock(hypervisor->cache, LOCK_UN);
+}
+
+static void return_cache(struct hypervisor *hypervisor)
+{
+    AUTO_CLOSE int cache = steal_fd(&hypervisor->cache);
+    g_autofree char *probed = NULL;
+    if (g_file_get_contents(hypervisor->cache_copy, &probed, NULL, NULL) &&
+        g_strcmp0(probed, hypervisor->cached) != 0 && flock(cache, LOCK_EX) == 0 &&
+        ftruncate(cache, 0) == 0)
+        write_all(cache, probed, strlen(probed));
+}
+
+static void *run_events(void *unused)
+{
+    while (virEventRunDefaultImpl() == 0) {
+    }
+    return unused;
+}
+
+static bool open_driver(struct hypervisor *hypervisor, GError **error)
+{
+    g_autofree char *settings = g_build_filename(hypervisor->root, "etc/qemu.conf", NULL);
+    g_autofree char *root = g_uri_escape_string(hypervisor->root, "/", FALSE);
+    g_autofree char *uri = g_strconcat("qemu:///embed?root=", root, NULL);
+    g_autofree char *text = g_strdup_printf(DRIVER_SETTINGS, getuid(), getgid());
+    if (!put_file(settings, text, error))
+        return false;
+    /* libvirt would probe every QEMU on the PATH, and read settings from the user's home. */
+    static const char *const folders[] = {"PATH", "HOME", "XDG_CONFIG_HOME", "XDG_CACHE_HOME",
+                                          "XDG_RUNTIME_DIR"};
+    for (size_t i = 0; i < G_N_ELEMENTS(folders); i++)
+        g_setenv(folders[i], hypervisor->root, TRUE);
+    if (virInitialize() || virEventRegisterDefaultImpl())
+        return fail_libvirt(error, "can't start libvirt");
+    g_thread_unref(g_thread_new("events", run_events, NULL));
+    hypervisor->connection = virConnectOpen(uri);
+    return hypervisor->connection || fail_libvirt(error, "can't start libvirt's QEMU driver");
+}
+
+static bool check_readable(const char *folder, const char *name, const char *remedy, GError **error)
+{
+    g_autofree char *path = g_build_filename(folder, name, NULL);
+    return !*path || access(path, R_OK) == 0 ||
+           fail(error, "can't read %s: %s; %s", path, g_strerror(errno), remedy);
+}
+
+static char *describe_domain(const struct hypervisor *hypervisor, bool kvm, GError **error)
+{
+    const struct job *job = hypervisor->context->job;
+    struct memory_split memory;
+    if (!job_memory(job, &memory, error))
+        return NULL;
+    g_autoptr(GArray) cpu_numbers = own_cpus();
+    g_autoptr(GArray) node_numbers = memory_nodes(cpu_numbers);
+    g_autofree char *cpus = join_numbers(cpu_numbers);
+    g_autofree char *nodes = join_numbers(node_numbers);
+    struct domain_request request = {
+        .name = "tee",
+        .templates = job_text(job, "guest", "templates"),
+        .qemu = job_text(job, "guest", "qemu"),
+        .image = job_text(job, "guest", "image"),
+        .firmware = job_text(job, "guest", "firmware"),
+        .channels = job_path(job, CHANNELS),
+        .cpus = cpus,
+        .nodes = nodes,
+        .memory_mib = memory.guest_mib,
+        .kvm = kvm,
+        .network = job_flag(job, "guest", "network"),
+        .protection = job_is_emulated(job) ? NULL : job_protection(job),
+    };
+    if (!check_readable(request.image, "vmlinuz", "run `stee image build`", error) ||
+        !check_readable(request.image, "initrd.img", "run `stee image build`", error) ||
+        !check_readable(request.firmware, NULL, "install it, or set firmware in tee.conf", error))
+        return NULL;
+    /* Also under emulation, since this is what makes libvirt probe. */
+    AUTO_FREE char *capabilities = virConnectGetDomainCapabilities(
+        hypervisor->connection, request.qemu, "x86_64", "q35", kvm ? "kvm" : "qemu", 0);
+    if (!capabilities) {
+        fail_libvirt(error, "libvirt can't use this node's QEMU");
+        return NULL;
+    }
+    request.capabilities = capabilities;
+    return domain_xml(&request, error);
+}
+
+/* libvirt has no element for this on a user-mode network. */
+static bool open_ports(const struct job *job, virDomain *domain, GError **error)
+{
+    const char *list = job_text(job, "options", "tee-ports");
+    uint16_t ports[MAX_PORTS];
+    int count = *list ? parse_ports(list, ports) : 0;
+    if (count < 0)
+        return fail(error, "--tee-ports must be " PORTS_EXPECTED);
+    if (count > 0 && !job_flag(job, "guest", "network"))
+        return fail(error, "--tee-ports can't be used: this site gives guests no network");
+    for (int i = 0; i < count; i++) {
+        g_autofree char *command = g_strdup_printf("hostfwd_add tcp::%u-:%u", ports[i], ports[i]);
+        AUTO_FREE char *complaint = NULL;
+        if (virDomainQemuMonitorCommand(domain, command, &complaint,
+                                        VIR_DOMAIN_QEMU_MONITOR_COMMAND_HMP))
+            return fail_libvirt(error, "can't open the job's ports");
+        if (*complaint)
+            return fail(error, "port %u is in use; name another in --tee-ports", ports[i]);
+    }
+    return true;
+}
+
+/* QEMU leaves its parent, and so becomes ours. */
+static bool await_end(const struct hypervisor *hypervisor, GError **error)
+{
+    g_autofree char *path = g_build_filename(hypervisor->root, "run/qemu/tee.pid", NULL);
+    g_autofree char *pid = NULL;
+    int status = 0;
+    if (g_file_get_contents(path, &pid, NULL, NULL))
+        waitpid((pid_t)strtol(pid, NULL, 10), &status, 0);
+    if (WIFSIGNALED(status))
+        return fail(error, "the guest's QEMU ended: %s", g_strsignal(WTERMSIG(status)));
+    return fail(error, "the guest stopped by itself");
+}
+
+bool run_hypervisor(const struct part_context *context, GError **error)
+{
+    const struct job *job = context->job;
+    bool kvm = (host_has_cpu_flag("/", "svm") || host_has_cpu_flag("/", "vmx")) &&
+               access("/dev/kvm", F_OK) == 0;
+    if (!kvm && !job_is_emulated(job))
+        return fail(error,
+                    "%s needs an AMD processor with KVM, and this node has none; take it out of "
+                    "partition %s",
+                    job_protection(job), job_text(job, "job", "partition"));
+
+    g_mkdir_with_parents(TEE_STATEDIR, 0755);
+    g_autofree char *key =
+        g_compute_checksum_for_string(G_CHECKSUM_SHA256, job_text(job, "guest", "qemu"), -1);
+    g_autofree char *copy =
+        g_strdup_printf("%s/cache/qemu/capabilities/%s.xml", job_path(job, PRIVATE), key);
+    struct hypervisor hypervisor = {.context = context,
+                                    .root = job_path(job, PRIVATE),
+                                    .cache =
+                                        open(CAPABILITY_CACHE, O_RDWR | O_CREAT | O_CLOEXEC, 0600),
+                                    .cache_copy = copy};
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    if (!isolate_hypervisor(job, kvm, error))
+        return false;
+    borrow_cache(&hypervisor);
+    if (!open_driver(&hypervisor, error))
+        return false;
+    g_autofree char *xml = describe_domain(&hypervisor, kvm, error);
+    return_cache(&hypervisor);
+    if (!xml)
+        return false;
+    report_time(context, "driver_ms");
+
+    virDomain *domain = virDomainCreateXML(hypervisor.connection, xml, VIR_DOMAIN_START_PAUSED);
+    if (!domain)
+        return fail_libvirt(error, "libvirt can't start the guest");
+    if (!open_ports(job, domain, error))
+        return false;
+    if (virDomainResume(domain))
+        return fail_libvirt(error, "libvirt can't start the guest");
+    report_time(context, "running_ms");
+    return await_end(&hypervisor, error);
+}

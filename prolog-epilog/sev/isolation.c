@@ -1,0 +1,60 @@
+/*
+ * The small root step before libvirt. QEMU runs with the user's id, so it gains nothing on the
+ * host, but under a group that the user lacks, so the user can't attach to it or look into its
+ * /proc. Its devices and libvirt's state exist only in its own mount namespace.
+ */
+#include "sev.h"
+
+#include <grp.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+
+#include <unistd.h>
+
+static bool grant_device(const char *private, const char *device, gid_t group, GError **error)
+{
+    struct stat real;
+    if (stat(device, &real))
+        return true; /* libvirt will say what is missing */
+    g_autofree char *name = g_path_get_basename(device);
+    g_autofree char *copy = g_build_filename(private, name, NULL);
+    if (mknod(copy, S_IFCHR, real.st_rdev) || chown(copy, 0, group) || chmod(copy, 0660) ||
+        mount(copy, device, NULL, MS_BIND, NULL))
+        return fail_errno(error, "can't grant %s to QEMU", device);
+    return true;
+}
+
+static bool make_private_mounts(const char *private, GError **error)
+{
+    if (unshare(CLONE_NEWNS) || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) ||
+        mkdir(private, 0) ||
+        mount("tmpfs", private, "tmpfs", MS_NOSUID | MS_NOEXEC, "mode=700,size=16m") ||
+        mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL))
+        return fail_errno(error, "can't make QEMU's mount namespace");
+    /* A libvirt that has root and sees cgroups moves QEMU out of the job's. */
+    return umount2("/sys/fs/cgroup", MNT_DETACH) == 0 ||
+           fail_errno(error, "can't hide the cgroups from libvirt");
+}
+
+bool isolate_hypervisor(const struct job *job, bool kvm, GError **error)
+{
+    const char *private = job_path(job, PRIVATE);
+    bool real = !job_is_emulated(job);
+    gid_t group = 0;
+    if (!guests_group(job, &group, error) || !make_private_mounts(private, error) ||
+        (kvm && !grant_device(private, "/dev/kvm", group, error)) ||
+        (real && !grant_device(private, "/dev/sev", group, error)))
+        return false;
+    /* SEV pins all of the guest's memory. The job's cgroup still limits it. */
+    if (setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY}) && real && kvm)
+        return fail_errno(error, "can't lift the limit on locked memory");
+    if (setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}))
+        return fail_errno(error, "can't turn core dumps off");
+
+    uid_t owner = job_flag(job, "guest", "launch_as_root") ? 0 : job_number(job, "job", "uid");
+    if (chown(private, owner, group) || setgroups(0, NULL) || setgid(group) || setuid(owner) ||
+        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+        return fail_errno(error, "can't give up root");
+    return true;
+}

@@ -1,0 +1,95 @@
+/* Starts an SEV job's parts. */
+#include "sev.h"
+
+#include <grp.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "guest/channel/scope.h"
+#include "prolog-epilog/files/files.h"
+
+bool job_memory(const struct job *job, struct memory_split *split, GError **error)
+{
+    return split_memory(job_number(job, "job", "memory_mib"),
+                        job_number(job, "guest", "memory_base"),
+                        job_number(job, "guest", "memory_percent"), split, error);
+}
+
+bool guests_group(const struct job *job, gid_t *group, GError **error)
+{
+    const char *name = job_text(job, "guest", "group");
+    const struct group *found = getgrnam(name);
+    if (!found)
+        return fail(error, "the group %s does not exist; add it, with no members", name);
+    *group = found->gr_gid;
+    g_autofree char *own =
+        g_strdup_printf(";%s;%s", job_text(job, "job", "gid"), job_text(job, "job", "groups"));
+    g_autofree char *wanted = g_strdup_printf(";%u;", *group);
+    return !strstr(own, wanted) ||
+           fail(error, "the job's user is in the group %s, which must have no members", name);
+}
+
+int accept_qemu(int listener)
+{
+    int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    close(listener);
+    return fd;
+}
+
+bool run_files(const struct part_context *context, GError **error)
+{
+    if (!become_user(context->job, error))
+        return false;
+    if (!nodes_start("/"))
+        return fail_errno(error, "can't open the root folder");
+    return files_serve(accept_qemu(context->fds[0])) ||
+           fail(error, "the guest sent a malformed request for files");
+}
+
+static int open_channel(const struct job *job, const char *name, GError **error)
+{
+    g_autofree char *path = g_build_filename(job->folder, CHANNELS, name, NULL);
+    AUTO_CLOSE int listener = unix_listen(path);
+    if (listener >= 0 && chown(path, job_number(job, "job", "uid"), 0) == 0)
+        return steal_fd(&listener);
+    fail_errno(error, "can't make %s", path);
+    return -1;
+}
+
+bool sev_start(struct supervisor *supervisor, GError **error)
+{
+    static const struct {
+        const char *name, *what, *port;
+        part_body *body;
+        int extra_fd;
+    } servers[] = {
+        {"guest", "the router for tasks", PORT_TASKS, run_tasks, SUPERVISOR_SOCKET_FD},
+        {"files", "the file server", PORT_FILES, run_files, -1},
+        {"commands", "the proxy for Slurm commands", PORT_COMMANDS, run_commands, -1},
+    };
+    const struct job *job = supervisor->job;
+    struct memory_split memory;
+    gid_t group = 0;
+    if (!job_memory(job, &memory, error) || !guests_group(job, &group, error))
+        return false;
+    /* The secure processor goes through every page before the guest starts. */
+    supervisor->deadline_ms =
+        (int64_t)(job_number(job, "guest", "boot_timeout") + memory.guest_mib / 1024) * 1000;
+
+    const char *channels = job_path(job, CHANNELS);
+    if (mkdir(channels, 0700) || chown(channels, 0, group) || chmod(channels, 0710))
+        return fail_errno(error, "can't make %s", channels);
+    supervisor->console = open_channel(job, "console", error);
+    if (supervisor->console < 0)
+        return false;
+    for (size_t i = 0; i < G_N_ELEMENTS(servers); i++) {
+        AUTO_CLOSE int listener = open_channel(job, servers[i].port, error);
+        if (listener < 0 ||
+            !start_part(supervisor, servers[i].name, servers[i].what, servers[i].body,
+                        (int[]){listener, servers[i].extra_fd, -1}, error))
+            return false;
+    }
+    return start_part(supervisor, "hypervisor", "the guest's libvirt", run_hypervisor, (int[]){-1},
+                      error);
+}

@@ -1,0 +1,91 @@
+/* The supervisor's side of the tasks port: greets the agent, then routes the relays' sessions. */
+#include "sev.h"
+
+#include <string.h>
+
+#include "guest/channel/relay.h"
+#include "guest/channel/router.h"
+
+#define CLOCK_INTERVAL_MS ((int64_t)10 * 1000)
+#define MALFORMED "the guest sent a malformed message"
+
+static const struct part_context *part;
+static bool ready;
+
+static bool pass_to_supervisor(const struct frame *frame)
+{
+    if (frame->type == FRAME_FAILED) {
+        g_autofree char *text =
+            g_strdup_printf("the guest can't run the job: %.2000s", frame->data);
+        return frame_send(part->link, FRAME_FAILED, text, strlen(text) + 1);
+    }
+    ready |= frame->type == FRAME_READY;
+    return (frame->type == FRAME_FACTS || frame->type == FRAME_READY ||
+            frame->type == FRAME_STOP) &&
+           frame_send(part->link, frame->type, frame->data, frame->size);
+}
+
+static void put_clock(struct router *router)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    frame_put(&router->out, FRAME_CLOCK, 0, &now, sizeof now);
+}
+
+static bool check_hello(const struct frame *frame, GError **error)
+{
+    uint32_t version;
+    if (frame->type != FRAME_HELLO)
+        return fail(error, MALFORMED);
+    memcpy(&version, frame->data, sizeof version);
+    return version == PROTOCOL_VERSION ||
+           fail(error,
+                "the guest image speaks protocol %u, and this node %u; run `stee image build`",
+                version, PROTOCOL_VERSION);
+}
+
+static bool route(struct router *router, GError **error)
+{
+    int64_t clock_sent = monotonic_ms();
+    for (int wake = part->link;;) {
+        /* Relays wait in the socket's queue until the guest can run their tasks. */
+        router->listener = ready ? part->fds[1] : -1;
+        enum router_result result = router_step(router, wake, RELAY_HEARTBEAT_MS);
+        if (result == ROUTER_BAD_FRAME)
+            return fail(error, MALFORMED);
+        if (result == ROUTER_PORT_CLOSED)
+            return true;
+        if (result == ROUTER_WOKEN) {
+            frame_put(&router->out, FRAME_STOP, 0, NULL, 0);
+            wake = -1;
+        }
+        if (ready && monotonic_ms() - clock_sent > CLOCK_INTERVAL_MS) {
+            put_clock(router);
+            clock_sent = monotonic_ms();
+        }
+    }
+}
+
+bool run_tasks(const struct part_context *context, GError **error)
+{
+    part = context;
+    struct buffer setup = {0};
+    if (!become_user(context->job, error) || !describe_job(context->job, &setup, error))
+        return false;
+    struct router router = {
+        .port = accept_qemu(context->fds[0]), .freeze_silent = true, .control = pass_to_supervisor};
+    struct frame hello;
+    if (!frame_receive(router.port, &router.in, &hello))
+        return buffer_size(&router.in) == 0 || fail(error, MALFORMED);
+    if (!check_hello(&hello, error))
+        return false;
+    report_time(context, "agent_ms");
+    put_clock(&router);
+    frame_put(&router.out, FRAME_SETUP, 0, setup.data, buffer_size(&setup));
+    buffer_free(&setup);
+    set_nonblocking(router.port);
+
+    bool orderly = route(&router, error);
+    router_free(&router);
+    return orderly;
+}
