@@ -1,0 +1,77 @@
+/* The plugin in sbatch, salloc and srun. */
+#include "plugin.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "guest/channel/environment.h"
+#include "guest/channel/scope.h"
+
+static bool proxied;
+
+/* This process has been loaded, so the guest's LD_PRELOAD and its kin can be the job's again. */
+static int release_held_variables(void)
+{
+    for (char **entry = environ; *entry; entry++) {
+        if (strncmp(*entry, ENV_HELD_PREFIX, strlen(ENV_HELD_PREFIX)) != 0 || !strchr(*entry, '='))
+            continue;
+        char *released = strdup(*entry + strlen(ENV_HELD_PREFIX));
+        if (!released)
+            return -1;
+        *entry = released;
+    }
+    return 0;
+}
+
+int submit_init(void)
+{
+    proxied = getenv(ENV_PROXIED) != NULL;
+    unsetenv(ENV_PROXIED);
+    /* A requeued job's count would pass for that of the job it submits. */
+    if (spank_context() == S_CTX_ALLOCATOR)
+        unsetenv("SLURM_RESTART_COUNT");
+    return proxied ? release_held_variables() : 0;
+}
+
+/* SPANK has no call for srun's own options, but srun exports them, and libslurm reads them. */
+static const char *first_given(const char *const *names)
+{
+    void *options = dlsym(RTLD_DEFAULT, "opt");
+    bool (*is_set)(void *, const char *) = dlsym(RTLD_DEFAULT, "slurm_option_isset");
+    for (; *names; names++)
+        if (!options || !is_set || is_set(options, *names))
+            return *names;
+    return NULL;
+}
+
+/* Only the node knows the job's protection for sure, and only srun knows these options. */
+static int mark_host_options(void)
+{
+    const char *here = first_given((const char *[]){"prolog", "epilog", NULL});
+    if (proxied && here) {
+        slurm_error("tee: --%s would run outside the job's guest; run it from the script", here);
+        return -1;
+    }
+    const char *there =
+        first_given((const char *[]){"task-prolog", "task-epilog", "container", NULL});
+    return there ? setenv(ENV_HOST_OPTION, there, 1) : unsetenv(ENV_HOST_OPTION);
+}
+
+int submit_post_opt(spank_t spank)
+{
+    for (size_t i = 0; i < tee_option_count; i++) {
+        const struct tee_option *option = &tee_options[i];
+        if (!option_default(i, getenv(option->variable)))
+            return -1;
+        const char *value = option_value(i);
+        /* The job's steps read the variable too, and must not be told something else. */
+        if (value && getenv(option->variable))
+            setenv(option->variable, value, 1);
+        if (!value)
+            spank_job_control_unsetenv(spank, option->control);
+        else if (spank_job_control_setenv(spank, option->control, value, 1) != ESPANK_SUCCESS)
+            return -1;
+    }
+    return spank_context() == S_CTX_LOCAL ? mark_host_options() : 0;
+}
