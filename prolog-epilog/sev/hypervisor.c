@@ -6,8 +6,6 @@
 #include <libvirt/virterror.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 
 #include "domain.h"
 #include "guest/channel/scope.h"
@@ -25,6 +23,7 @@ struct hypervisor {
     int cache;
     char *cache_copy, *cached;
     virConnect *connection;
+    GAsyncQueue *ends; /* of texts that say how the guest ended */
 };
 
 static bool fail_libvirt(GError **error, const char *what)
@@ -73,6 +72,16 @@ static void *run_events(void *unused)
     return unused;
 }
 
+static int on_lifecycle(virConnect *connection G_GNUC_UNUSED, virDomain *domain G_GNUC_UNUSED,
+                        int event, int detail, void *ends)
+{
+    if (event == VIR_DOMAIN_EVENT_STOPPED)
+        g_async_queue_push(ends, detail == VIR_DOMAIN_EVENT_STOPPED_FAILED
+                                     ? "the guest's QEMU was killed, or crashed"
+                                     : "the guest stopped");
+    return 0;
+}
+
 static bool open_driver(struct hypervisor *hypervisor, GError **error)
 {
     g_autofree char *settings = g_build_filename(hypervisor->root, "etc/qemu.conf", NULL);
@@ -90,7 +99,11 @@ static bool open_driver(struct hypervisor *hypervisor, GError **error)
         return fail_libvirt(error, "can't start libvirt");
     g_thread_unref(g_thread_new("events", run_events, NULL));
     hypervisor->connection = virConnectOpen(uri);
-    return hypervisor->connection || fail_libvirt(error, "can't start libvirt's QEMU driver");
+    hypervisor->ends = g_async_queue_new();
+    if (!hypervisor->connection ||
+        virConnectDomainEventRegister(hypervisor->connection, on_lifecycle, hypervisor->ends, NULL))
+        return fail_libvirt(error, "can't start libvirt's QEMU driver");
+    return true;
 }
 
 static bool check_readable(const char *folder, const char *name, const char *remedy, GError **error)
@@ -161,19 +174,6 @@ static bool open_ports(const struct job *job, virDomain *domain, GError **error)
     return true;
 }
 
-/* QEMU leaves its parent, and so becomes ours. */
-static bool await_end(const struct hypervisor *hypervisor, GError **error)
-{
-    g_autofree char *path = g_build_filename(hypervisor->root, "run/qemu/tee.pid", NULL);
-    g_autofree char *pid = NULL;
-    int status = 0;
-    if (g_file_get_contents(path, &pid, NULL, NULL))
-        waitpid((pid_t)strtol(pid, NULL, 10), &status, 0);
-    if (WIFSIGNALED(status))
-        return fail(error, "the guest's QEMU ended: %s", g_strsignal(WTERMSIG(status)));
-    return fail(error, "the guest stopped by itself");
-}
-
 bool run_hypervisor(const struct part_context *context, GError **error)
 {
     const struct job *job = context->job;
@@ -195,7 +195,6 @@ bool run_hypervisor(const struct part_context *context, GError **error)
                                     .cache =
                                         open(CAPABILITY_CACHE, O_RDWR | O_CREAT | O_CLOEXEC, 0600),
                                     .cache_copy = copy};
-    prctl(PR_SET_CHILD_SUBREAPER, 1);
     if (!isolate_hypervisor(job, kvm, error))
         return false;
     borrow_cache(&hypervisor);
@@ -215,5 +214,5 @@ bool run_hypervisor(const struct part_context *context, GError **error)
     if (virDomainResume(domain))
         return fail_libvirt(error, "libvirt can't start the guest");
     report_time(context, "running_ms");
-    return await_end(&hypervisor, error);
+    return fail(error, "%s", (const char *)g_async_queue_pop(hypervisor.ends));
 }
