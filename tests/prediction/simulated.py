@@ -39,7 +39,7 @@ def after_three_runs(platform, factor, seed):
     truth = factor * next_prediction(learnt(run(None, 100)), platform).slowdown
     native, *protected, fourth = (rng.gauss(1, 0.05) for _ in range(5))
     runs = [run(None, 100 * native), *(run(platform, 100 * truth * noise) for noise in protected)]
-    return next_prediction(learnt(*runs), platform), truth, truth * fourth / native
+    return next_prediction(learnt(*runs), platform), truth, truth * fourth
 
 
 def pairs(platform, slowdown, users, rng, name="align", noise=0.05):

@@ -20,10 +20,9 @@ from slurm_tee.model.regressors import Array, CostRegressor, second_degree
 _SITE_STIFFNESS = 4.0
 _FOLDS = 5
 _TAIL = 0.05
-_FEWEST_FOR_RANGE = 10
-# Slowdowns from paging scatter over a factor of twenty, and least squares finds their centre.
-# Under SEV most runs agree and a few are far off, which suits a median.
-_SMOOTHING = {"sgx": 2.0, "sev": 0.02}
+# Mostly, runs agree and a few are far off, which suits a median. But memory alone leaves the cost
+# of paging scattered over a factor of twenty, and least squares finds that centre better.
+_SMOOTHING = {"spill": 2.0}
 # In the order of fitting: each on the runs that no later one touches.
 _PUBLISHED_TERMS = {"sgx": ("base", "spill", "page_load"), "sev": ("base", "remote_memory")}
 
@@ -55,7 +54,7 @@ def _cost(low: float, value: float, high: float, source: str) -> Cost:
     return Cost(min(low, value), value, max(high, value), source)
 
 
-def _fit_term(table: _Table, costs: Costs, term: str, smoothing: float) -> Cost:
+def _fit_term(table: _Table, costs: Costs, term: str) -> Cost:
     start, index = table.costs(costs), table.terms.index(term)
     stiffness = np.where(np.arange(len(start)) == index, 0, np.inf)
 
@@ -63,13 +62,15 @@ def _fit_term(table: _Table, costs: Costs, term: str, smoothing: float) -> Cost:
         regressor = CostRegressor(start[:, edge], stiffness, quantile, rounding)
         return float(regressor.fit(table.exposures[:, :, edge], table.y).coef_[index])
 
-    value, count = at(1, 0.5, smoothing), len(table.y)
-    if count < _FEWEST_FOR_RANGE:
+    value, count = at(1, 0.5, _SMOOTHING.get(term, 0.02)), len(table.y)
+    if count < 3:
         low, _, high = start[index] * value / start[index, 1]
         return _cost(min(low, start[index, 0]), value, max(high, start[index, 2]), "akram")
     # A new run falls beyond the k-th of n with probability k / (n + 1), not k / n.
     tail = (max(1, math.floor(_TAIL * (count + 1))) - 0.5) / count
-    return _cost(at(0, tail, 0.001), value, at(2, 1 - tail, 0.001), "akram")
+    # Even the extremes of a handful of runs would miss too many.
+    margin = 1 + 2 / count if count < 10 else 1
+    return _cost(at(0, tail, 0.001) / margin, value, at(2, 1 - tail, 0.001) * margin, "akram")
 
 
 def fit_prior(runs: Sequence[Run]) -> Model:
@@ -88,7 +89,7 @@ def fit_prior(runs: Sequence[Run]) -> Model:
             rows = touched[:, order] & ~touched[:, order + 1 :].any(axis=1)
             if rows.any():
                 part = table._replace(exposures=table.exposures[rows], y=table.y[rows])
-                costs[term] = _fit_term(part, costs, term, _SMOOTHING[family])
+                costs[term] = _fit_term(part, costs, term)
         seen[family] = _ranges(own)
     return Model(families, seen)
 

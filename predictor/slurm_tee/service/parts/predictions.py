@@ -1,7 +1,8 @@
 """Predictions over HTTP, and the learning behind them."""
 
 import logging
-import threading
+import time
+from itertools import islice
 from statistics import median
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 
 MAX_BATCH = 10_000
 _REFIT_SECONDS = 600
+_STEP = 10_000
+_REREAD = 1_000_000
 log = logging.getLogger(__name__)
 
 _fields: dict[str, Any] = {
@@ -77,9 +80,10 @@ class Learning:
     def __init__(self, service: "Service") -> None:
         self._service = service
         self._learner = learner_of(service)
-        self._sequence = 0
         # Earlier runs are read again at each start, and must not be scored again.
         self._scored = service.store.last_sequence()
+        self._sequence = max(0, self._scored - _REREAD)
+        self._refit_due = 0.0
         self._errors = Histogram(
             "stee_prediction_error_ratio",
             "max(predicted/actual, actual/predicted), for protected runs that have a native pair.",
@@ -96,15 +100,18 @@ class Learning:
         for platform in site.platforms():
             self._errors.labels(platform_name(platform))
             self._misses.labels(platform_name(platform))
-        self._reading = threading.Lock()
 
-    def read(self) -> None:
-        with self._reading:
-            for sequence, observation in self._service.store.since(self._sequence):
-                self._sequence = sequence
-                known = self._learner.observe(observation)
-                if known and self._sequence > self._scored:
-                    self._score(*known)
+    def step(self) -> None:
+        """Short, even with a long store to catch up on, so that the service can stop at once."""
+        taken = 0
+        for sequence, observation in islice(self._service.store.since(self._sequence), _STEP):
+            self._sequence, taken = sequence, taken + 1
+            known = self._learner.observe(observation)
+            if known and sequence > self._scored:
+                self._score(*known)
+        if taken < _STEP and time.monotonic() >= self._refit_due:
+            self._refit_due = time.monotonic() + _REFIT_SECONDS
+            self._refit()
 
     def _score(self, workload: Workload, run: Past) -> None:
         if run.native or not (natives := workload.partners(run)):
@@ -115,8 +122,7 @@ class Learning:
         self._errors.labels(name).observe(error(predicted.slowdown, actual))
         self._misses.labels(name).inc(not predicted.low <= actual <= predicted.high)
 
-    def refit(self) -> None:
-        self.read()
+    def _refit(self) -> None:
         before = self._learner.model
         verdicts = self._learner.refit(imports.load(self._service.state_dir).site)
         if self._learner.model is not before:
@@ -127,8 +133,7 @@ class Learning:
 
 def install(service: "Service") -> None:
     learning, learner = Learning(service), learner_of(service)
-    service.every(1, "learn", learning.read)
-    service.every(_REFIT_SECONDS, "refit", learning.refit)
+    service.every(1, "learn", learning.step)
     prior, paper, epc_sizes = Model.prior(), Paper(), site.epc_sizes()
 
     def answer(question: Question, place: str = "") -> dict[str, Any]:
