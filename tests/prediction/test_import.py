@@ -54,7 +54,6 @@ def test_a_file_as_a_spreadsheet_saves_it_gives_the_same_runs(tmp_path, text):
         (CLEAN.replace("512", "NaN"), "line 3: mem is 'NaN'"),
         (CLEAN.replace("fold,sev", "fold,tdx"), "line 3: protection is 'tdx'"),
         (CLEAN.replace("1200.5", "1200,5"), "line 2: there are more cells"),
-        (CLEAN.replace("cpus", "cups"), "unknown column cups"),
         (CLEAN.replace("cpus", "mem"), "column mem twice"),
         (CLEAN.replace("tee_time", "exits"), "lacks the columns tee_time"),
         (f'{HEADER}\nalign,sev,4G,8,100,"1,200"', "two readings"),
@@ -69,6 +68,12 @@ def test_a_bad_file_names_its_fault_and_changes_nothing(stee, tmp_path, text, ca
     (tmp_path / "bad.csv").write_text(text)
     assert cause in stee("model", "import", "--replace", tmp_path / "bad.csv", fails=True)
     assert (tmp_path / "state/service/imported.json").read_bytes() == kept
+
+
+def test_an_unknown_column_is_named_and_ignored(tmp_path, capsys):
+    text = CLEAN.replace("tee_time", "tee_time,Remarks") + ",,,,,,to be repeated"
+    assert read(tmp_path, text) == read(tmp_path, CLEAN)
+    assert "ignoring the columns remarks" in capsys.readouterr().err
 
 
 def test_a_sites_measurements_change_its_predictions(stee, tmp_path):

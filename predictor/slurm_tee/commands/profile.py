@@ -97,7 +97,7 @@ def run(args: argparse.Namespace) -> int:
 def _job(measured: "Profile", platform: Platform) -> Job:
     return Job(
         max(measured.peak_memory_bytes / MIB, 1),
-        min(measured.threads, len(os.sched_getaffinity(0))),
+        min(measured.threads, max(1, round(measured.cpu_seconds / measured.native_seconds))),
         measured.native_seconds,
         measured.syscalls,
         (measured.page_loads or {}).get(round((platform.epc_mib or 0) * MIB)),

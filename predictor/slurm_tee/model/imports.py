@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -34,9 +35,10 @@ def _site_runs(file: Path, rows: list[Row]) -> Iterator[Run]:
     if missing := [name for name in _NEEDED if name not in rows[0].cells]:
         raise UserError(f"{file} lacks the columns {', '.join(missing)}")
     if unknown := [name for name in rows[0].cells if name and name not in _COLUMNS]:
-        known = ", ".join(dict.fromkeys(_COLUMNS))
-        raise UserError(f"{file} has the unknown column {unknown[0]}; the known are {known}")
+        print(f"stee: {file}: ignoring the columns {', '.join(unknown)}", file=sys.stderr)
     for row in rows:
+        if not any(map(row.text, _COLUMNS)):
+            continue
         native, protected = (row.need(name, units.seconds) for name in ("native_time", "tee_time"))
         if not row.text("workload"):
             raise UserError(f"{row.place}: workload is empty")

@@ -152,7 +152,8 @@ class Model:
             value = getattr(job, name, None) or getattr(platform, name, None)
             value = slowdown if name == "slowdown" else value
             if value and not least / 2 <= value <= most * 2:
-                notes.append(f"{spelt(name)} is far from the measured {least:g} to {most:g}.")
+                measured = f"{least:,g} to {most:,g}" if least < most else f"{most:,g}"
+                notes.append(f"{spelt(name)} is far from the measured {measured}.")
         if family == "sev" and platform.protection != "sev":
             notes.append(f"The figures were measured on plain SEV, not on {platform.protection}.")
         if family == "sev" and platform.numa == "mirror":

@@ -58,6 +58,8 @@ def runs_of(file: Path, rows: list[Row]) -> Iterator[Run]:
     sizes = _sizes(file.with_name(SIZES_FILE))
     for row in rows:
         benchmark = row.text("benchmark") or row.text("benchmarks")
+        if not benchmark and not row.text(_column(row, "native") or "native"):
+            continue
         program, _ = identity = _identity(benchmark)
         if identity not in sizes:
             raise UserError(f"{row.place}: {SIZES_FILE} has no row for {benchmark!r}")
