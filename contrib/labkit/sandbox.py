@@ -158,8 +158,9 @@ class Sandbox:
         pidfd = os.pidfd_open(self.pid)
         parents = self.cgroups
         if service and cgroups.unified():
-            parents = [parents[0] / "system.slice" / f"{service}.service"]
-            parents[0].mkdir(exist_ok=True)
+            # A new one each time: slurmd 24.11 leaves its own unable to take processes.
+            parents = [parents[0] / "system.slice" / f"{service}-{time.monotonic_ns()}.service"]
+            parents[0].mkdir()
 
         def enter() -> None:
             for parent in parents if service else []:

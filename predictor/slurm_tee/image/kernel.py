@@ -12,8 +12,6 @@ from pathlib import Path
 from slurm_tee.errors import UserError
 
 OLDEST = (6, 6)
-# Debian 12's own cloud kernel is too old, so it has a second one under the first name.
-_METAPACKAGES = ("linux-image-6.12-cloud-amd64", "linux-image-cloud-amd64")
 
 
 def _tool(*argv: str | Path, cwd: str | None = None) -> str:
@@ -26,23 +24,25 @@ def _tool(*argv: str | Path, cwd: str | None = None) -> str:
     return done.stdout
 
 
-def _current_package() -> str:
+def _current_package(flavour: str) -> str:
+    # Debian 12's default kernel is too old, but it has a newer one under the first name.
+    metapackages = (f"linux-image-6.12-{flavour}", f"linux-image-{flavour}")
     known = _tool("apt-cache", "pkgnames", "linux-image-").split()
-    for metapackage in (name for name in _METAPACKAGES if name in known):
+    for metapackage in (name for name in metapackages if name in known):
         depends = _tool("apt-cache", "depends", metapackage)
         if match := re.search(r"Depends: (linux-image-\S+)", depends):
             return match[1]
     raise UserError(
-        f"apt knows neither {' nor '.join(_METAPACKAGES)}; "
+        f"apt knows neither {' nor '.join(metapackages)}; "
         "run apt-get update, or name a kernel package with --kernel"
     )
 
 
-def download(folder: Path) -> Path:
-    """Fetches the distribution's cloud kernel into the folder, checked by apt."""
+def download(folder: Path, flavour: str = "cloud-amd64") -> Path:
+    """Fetches the distribution's kernel into the folder, checked by apt."""
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as partial:
-        _tool("apt-get", "download", _current_package(), cwd=partial)
+        _tool("apt-get", "download", _current_package(flavour), cwd=partial)
         (package,) = Path(partial).iterdir()
         return package.replace(folder / package.name)
 
