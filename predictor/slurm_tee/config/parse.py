@@ -34,7 +34,7 @@ def _split(text: str, mistakes: Mistakes) -> list[_Block]:
         line = re.split(r"\s#", raw)[0].strip()
         if not line or line[0] in "#;":
             continue
-        if not line.replace("\t", " ").isprintable():
+        if not "".join(line.split()).isprintable():
             mistakes.append((number, "a character that is not plain text; save the file as UTF-8"))
         elif line[0] == "[" and line[-1] == "]":
             kind, *name = line[1:-1].split() or [""]

@@ -1,11 +1,12 @@
 """Readers of tee.conf's values. Each raises ValueError with what it expected."""
 
 import configparser
-import math
+import contextlib
 import re
 from collections.abc import Callable, Iterable
 
-_MIB_PER_UNIT = {"": 1, "m": 1, "g": 1 << 10, "t": 1 << 20}
+from slurm_tee import units
+from slurm_tee.errors import UserError
 
 
 def boolean(text: str) -> bool:
@@ -25,12 +26,10 @@ def whole(low: int, high: int) -> Callable[[str], int]:
 
 
 def size(text: str) -> int:
-    """MiB, with Slurm's suffixes."""
-    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) *(?:([mgt])(?:i?b)?)?", text.lower())
-    mib = math.floor(float(match[1]) * _MIB_PER_UNIT[match[2] or ""]) if match else 0
-    if not 0 < mib < 1 << 30:
-        raise ValueError("a size of at least 1M, such as 512M or 64G")
-    return mib
+    with contextlib.suppress(UserError):
+        if 1 <= (mib := units.mebibytes(text, "size")) < 1 << 30:
+            return int(mib)
+    raise ValueError("a size of at least 1M, such as 512M or 64G")
 
 
 def factor(text: str) -> float | None:

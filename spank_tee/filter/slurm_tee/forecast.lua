@@ -22,7 +22,7 @@ end
 
 local LINES = {
   expires = function(into, _, rest)
-    into.expires = numbers(rest, 1)[1]
+    into.expires = assert(numbers(rest, 1)[1])
   end,
   memory = function(into, name, rest)
     into.memory[name] = math.floor(numbers(rest, 1)[1])
@@ -49,10 +49,9 @@ local LINES = {
     into.partitions[name].free = numbers(rest, 2)
   end,
   prior = function(into, platform, rest)
-    local cpus, basis, steps = rest:match("^(%d+) (%l+)(.*)$")
+    local cpus, basis, steps = assert(rest:match("^(%d+) (%l+)(.*)$"))
     local rows = into.priors[platform] or {}
-    rows[#rows + 1] = { cpus = tonumber(cpus), basis = basis, steps = numbers(steps, 5) }
-    assert(#rows[#rows].steps > 0, "a line is incomplete")
+    rows[#rows + 1] = { cpus = tonumber(cpus), basis = basis, text = steps }
     into.priors[platform] = rows
   end,
 }
@@ -94,6 +93,15 @@ function Forecast:runs(uid, name)
   return history.find(self.workloads, uid, name)
 end
 
+-- Most of the table is these figures, and few rows are used before the next table comes.
+local function steps_of(row)
+  if not row.steps then
+    local ok, steps = pcall(numbers, row.text, 5)
+    row.steps = ok and steps or {}
+  end
+  return row.steps
+end
+
 -- Slowdowns age well, so a stale table still gives them.
 function Forecast:predict(name, protection, cpus, mib, runs)
   local partition = self.published.partitions[name]
@@ -107,7 +115,10 @@ function Forecast:predict(name, protection, cpus, mib, runs)
   while rows[row + 1] and rows[row].cpus < cpus do
     row = row + 1
   end
-  local steps, at = rows[row].steps, 1
+  local steps, at = steps_of(rows[row]), 1
+  if #steps == 0 then
+    return nil
+  end
   while steps[at + 5] and steps[at] < mib do
     at = at + 5
   end

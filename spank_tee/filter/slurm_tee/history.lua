@@ -45,7 +45,7 @@ function M.find(path, uid, name)
   local prefix = ("\n%.0f %d "):format(key, uid)
   local _, stop = bucket:find(prefix, 1, true)
   while stop do
-    local cpus, mib, native, figures = bucket:match("^(%d+) (%d+) (%d+)([^\n]*)", stop + 1)
+    local cpus, mib, native, figures = bucket:match("^(%d+) (%d+) (%d+%.%d+)([^\n]*)", stop + 1)
     if cpus then
       native = tonumber(native)
       runs[#runs + 1] = {

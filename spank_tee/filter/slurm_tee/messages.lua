@@ -45,7 +45,7 @@ function M.placed(request, chosen, site)
   )
   if best.time ~= request.time then
     text = text .. (", time limit %d min for %d native"):format(best.time, request.time)
-  elseif request.time and site.stretch_time and not best.prediction then
+  elseif request.time and site.stretch_time and best.gres and not best.prediction then
     text = text .. ", so the time limit is not stretched"
   end
   if best.wanted_time and best.wanted_time > best.time then

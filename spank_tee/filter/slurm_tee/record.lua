@@ -9,6 +9,7 @@ local FIELDS = {
   "levels",
   "slowdown",
   "basis",
+  "run",
   "mem",
   "mem_per_cpu",
   "time",

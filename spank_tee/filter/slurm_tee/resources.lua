@@ -5,6 +5,7 @@ local job = require("slurm_tee.job")
 local M = {}
 
 local OURS = { tee_asid = true, tee_epc = true }
+local YEAR_MINUTES = 365 * 24 * 60
 local DEVICES = { gpu = true, mps = true, shard = true }
 
 -- A request or a default, as { node = MiB } or { cpu = MiB }. Slurm's 0 is the whole node.
@@ -123,7 +124,8 @@ end
 
 -- The minutes that a job of this many native minutes may need, by the upper prediction.
 function M.stretch(minutes, prediction)
-  return math.ceil(minutes * math.max(1, prediction.high) + prediction.startup_high / 60)
+  local stretched = minutes * math.max(1, prediction.high) + prediction.startup_high / 60
+  return math.ceil(math.min(stretched, math.max(minutes, YEAR_MINUTES)))
 end
 
 return M

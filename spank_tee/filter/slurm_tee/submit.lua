@@ -120,6 +120,7 @@ local function write_record(job_desc, request, chosen)
     levels = levels[1] and table.concat(levels, ","),
     slowdown = best.prediction and ("%.2f"):format(best.prediction.slowdown),
     basis = best.prediction and best.prediction.basis,
+    run = best.run and not best.guessed and ("%.1f"):format(best.run),
     mem = memory.node,
     mem_per_cpu = memory.cpu,
     time = best.wanted_time and request.time,
@@ -166,13 +167,12 @@ end
 function M.run(site, current_forecast, job_desc, part_list)
   local options = job.options(job_desc)
   local names, chosen = destinations(job_desc, part_list)
+  local dropped = dropped_options(job_desc, options)
   if options.tee_image and not (options.tee or options.sensitivity or chosen) then
     options.tee = "sgx"
   end
   local wanted = minimums(site, job_desc, needs.from_options(site, options))
   local free_choice = #wanted > 0 and not chosen
-
-  local dropped = dropped_options(job_desc, options)
   if next(dropped) then
     for _, need in ipairs(check_dropped(site, dropped, free_choice and {} or names, part_list)) do
       wanted[#wanted + 1] = need

@@ -1,0 +1,1 @@
+"""Works out, ahead of time, everything that the submit filter needs to choose a partition."""
