@@ -111,6 +111,11 @@ static char *find_program(char *name, const char *folder)
 void become_task(const struct frame *setup, struct exec_request *request, bool private_tmp)
 {
     bind_cpus(setup, &request->head);
+    /* Linux ignores this limit, but Slurm sets it to the job's memory, and programs read it. */
+    struct rlimit *resident = &request->head.limits[RLIMIT_RSS];
+    rlim_t own = setup_number(setup, "memory_mib") << 20;
+    if (resident->rlim_cur != RLIM_INFINITY && resident->rlim_cur > own)
+        resident->rlim_cur = own;
     become_user(setup_number(setup, "uid"), request);
     set_environment(setup, request->env, private_tmp);
     make_tmpdir();
