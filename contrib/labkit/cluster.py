@@ -60,17 +60,6 @@ def restart_daemons(sandbox: Sandbox, *names: str) -> None:
     start_daemons(sandbox)
 
 
-def _leave_out_missing_parts(lab: Layout) -> None:
-    conf = lab.slurm_etc / "slurm.conf"
-    for file, key in [
-        (lab.libexec_dir / "prolog-guard", "Prolog=/"),
-    ]:
-        if not file.exists():
-            conf.write_text(conf.read_text().replace(f"\n{key}", f"\n#{key}"))
-    if not (lab.lib_dir / "spank_tee.so").exists():
-        (lab.slurm_etc / "plugstack.conf").write_text("")
-
-
 def up(lab: Layout) -> Sandbox:
     sandbox = Sandbox(lab)
     with _locked(lab):
@@ -82,7 +71,6 @@ def up(lab: Layout) -> Sandbox:
         try:
             if fresh:
                 sandbox.start()
-            _leave_out_missing_parts(lab)
             sandbox.output([lab.stee, "config", "apply"])
             if changed:
                 restart_daemons(sandbox)

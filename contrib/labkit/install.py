@@ -3,6 +3,8 @@
 import fcntl
 import hashlib
 import os
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -23,6 +25,9 @@ def _copy_checkout(lab: Layout) -> bool:
     filters = ["--exclude=.git", "--filter=:- .gitignore"]
     options = ["-rlp", "--chmod=a+rX,go-w", "--checksum", "--delete-after", "--itemize-changes"]
     changes = _run("rsync", *options, *filters, f"{CHECKOUT}/", lab.source)
+    # make alone would miss new helper scripts of automake's, and trip over a source that is gone.
+    if re.search(r"\.(ac|am|mk)$", changes, re.MULTILINE) and lab.build.exists():
+        shutil.rmtree(lab.build)
     return bool(changes)
 
 
@@ -39,13 +44,7 @@ def _make(lab: Layout) -> None:
             f"PYTHON={VENV}/bin/python",
             cwd=lab.build,
         )
-    try:
-        _run("make", f"-j{len(os.sched_getaffinity(0))}", "install", cwd=lab.build)
-    except LabError as error:
-        if "No rule to make target" in str(error):
-            # Dependency files still name a source that is gone; the next try starts afresh.
-            _run("rm", "-r", lab.build)
-        raise
+    _run("make", f"-j{len(os.sched_getaffinity(0))}", "install", cwd=lab.build)
 
 
 def _kernel_package(lab: Layout) -> Path:
@@ -77,7 +76,6 @@ def install(lab: Layout) -> bool:
     if changed:
         print("lab: building", file=sys.stderr)
         _make(lab)
-        if (lab.libexec_dir / "agent").exists():
-            _build_image(lab)
+        _build_image(lab)
     stamp.touch()
     return changed
