@@ -24,6 +24,7 @@ include spank_tee/filter/local.mk
 include spank_tee/local.mk
 include guest/local.mk
 include prolog-epilog/local.mk
+include prolog-epilog/collect/local.mk
 
 dist-hook:
 	find $(distdir) -name __pycache__ -prune -exec rm -rf {} +

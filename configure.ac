@@ -19,6 +19,7 @@ AS_IF([test -r "$slurm_prefix/include/slurm/spank.h"], [],
 AC_SUBST([SLURM_PREFIX], [$slurm_prefix])
 
 PKG_CHECK_MODULES([GLIB], [glib-2.0 >= 2.68])
+PKG_CHECK_MODULES([JSON_GLIB], [json-glib-1.0])
 PKG_CHECK_MODULES([LIBVIRT], [libvirt >= 9.0 libvirt-qemu])
 PKG_CHECK_MODULES([LIBXML], [libxml-2.0])
 PKG_CHECK_MODULES([NUMA], [numa])

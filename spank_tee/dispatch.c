@@ -47,6 +47,19 @@ int slurm_spank_task_init(spank_t spank, int argc, char **argv)
     return step_task_init(spank);
 }
 
+int slurm_spank_task_exit(spank_t spank, int argc, char **argv)
+{
+    telemetry_task_exited(spank);
+    return 0;
+}
+
+int slurm_spank_exit(spank_t spank, int argc, char **argv)
+{
+    if (spank_context() == S_CTX_REMOTE)
+        telemetry_step_ended(spank);
+    return 0;
+}
+
 /* A failure here would drain the node. */
 int slurm_spank_job_epilog(spank_t spank, int argc, char **argv)
 {

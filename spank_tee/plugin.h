@@ -4,6 +4,7 @@
 #include <slurm/spank.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #define NODE_PROGRAM TEE_LIBEXECDIR "/node"
 
@@ -32,10 +33,16 @@ int submit_init(void);
 int submit_post_opt(spank_t spank);
 
 /* step.c: in slurmstepd. */
+uint32_t item(spank_t spank, spank_item_t which); /* NO_VAL if Slurm has none */
 void step_post_opt(spank_t spank);
 int step_user_init(spank_t spank);
 void step_post_fork(spank_t spank);
 int step_task_init(spank_t spank);
+
+/* telemetry.c: in slurmstepd, as root. */
+void telemetry_task_started(spank_t spank, bool refused);
+void telemetry_task_exited(spank_t spank);
+void telemetry_step_ended(spank_t spank);
 
 /* helper.c: runs a program to its end. With `output`, keeps what it prints, ended by two NULs. */
 bool run_helper(char *const argv[], char *output, size_t size);

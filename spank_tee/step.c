@@ -55,7 +55,7 @@ static void add_variable(struct command *command, spank_t spank, const char *var
         add_text(command, variable, value);
 }
 
-static uint32_t item(spank_t spank, spank_item_t which)
+uint32_t item(spank_t spank, spank_item_t which)
 {
     uint32_t value = NO_VAL;
     spank_get_item(spank, which, &value);
@@ -134,8 +134,10 @@ int step_user_init(spank_t spank)
 /* In the extern step this runs once, as root, inside the job's cgroup. */
 void step_post_fork(spank_t spank)
 {
-    if (item(spank, S_JOB_STEPID) != SLURM_EXTERN_CONT)
+    if (item(spank, S_JOB_STEPID) != SLURM_EXTERN_CONT) {
+        telemetry_task_started(spank, failure != NULL);
         return;
+    }
     uint64_t memory = 0;
     gid_t *groups = NULL;
     int group_count = 0;

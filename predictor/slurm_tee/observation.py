@@ -92,8 +92,9 @@ class Guest(Record):
 
 
 class Enclave(Record):
+    created: Measured[Count] | None = Field(default=None, description="How many enclaves.")
     epc_faults: Measured[Count] | None = Field(
-        default=None, description="From the source `minor_faults`, this is only an upper bound."
+        default=None, description="Exact from a `kprobe`; an upper bound from any other source."
     )
 
 

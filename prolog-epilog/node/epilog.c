@@ -10,6 +10,7 @@
 #include <sys/syscall.h>
 
 #include "guest/channel/scope.h"
+#include "prolog-epilog/collect/hooks.h"
 #include "prolog-epilog/common/cgroup.h"
 
 /* For killed tasks to write back what they had mapped. */
@@ -37,7 +38,9 @@ bool tear_down(const char *job_id, GError **error)
     if (!job)
         return false;
     job_load(job, NULL);
+    collect_stop(job);
     stop_supervisor(job);
+    collect_finish(job);
     g_auto(GStrv) cgroups = g_key_file_get_string_list(job->record, "job", "cgroups", NULL, NULL);
     if (cgroups && !cgroup_remove(cgroups, error))
         return false;

@@ -24,6 +24,7 @@ static void record_slurm_facts(struct job *job)
     for (size_t i = 0; i < G_N_ELEMENTS(facts); i++)
         if (g_getenv(facts[i][1]))
             job_set(job, "job", facts[i][0], g_getenv(facts[i][1]));
+    g_key_file_set_int64(job->record, "job", "started_us", g_get_real_time());
 }
 
 static void record_options(struct job *job)

@@ -1,4 +1,4 @@
-/* In the extern step: starts the job's supervisor, and does not wait for it. */
+/* In the extern step: starts the job's collector and supervisor, and does not wait for them. */
 #include "node.h"
 
 #include <fcntl.h>
@@ -9,6 +9,7 @@
 
 #include "guest/channel/protocol.h"
 #include "guest/channel/scope.h"
+#include "prolog-epilog/collect/hooks.h"
 #include "prolog-epilog/common/backend.h"
 #include "prolog-epilog/common/cgroup.h"
 
@@ -57,6 +58,7 @@ static bool start_supervisor(struct job *job, GError **error)
 {
     if (!enter_cgroup(job, error))
         return false;
+    collect_start(job);
     /* Relays queue on the socket while the guest boots. */
     uid_t user = job_number(job, "job", "uid");
     umask(077);
@@ -88,8 +90,12 @@ bool run_start(struct job *job, GHashTable *arguments, GError **error)
         job_set(job, "job", facts[i], value);
     }
     const struct backend *backend = backend_of(job, NULL);
-    if (!backend || !backend->kind)
-        return job_save(job, error);
+    if (!backend || !backend->kind) {
+        if (!enter_cgroup(job, NULL))
+            return job_save(job, error);
+        collect_start(job);
+        return true;
+    }
     if (start_supervisor(job, error))
         return true;
     job_note_failure(job, (*error)->message);

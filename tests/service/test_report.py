@@ -60,6 +60,15 @@ def test_emulation_is_never_shown_as_protection_and_gets_no_speed_advice():
     assert "NOT PROTECTED" in text(emulated) and "encrypted" not in text(emulated)
 
 
+@pytest.mark.parametrize(
+    ("created", "given"), [(measured(1), "sgx"), (measured(0), "none"), (None, "none")]
+)
+def test_an_sgx_job_is_protected_only_if_it_made_an_enclave(created, given):
+    run = observation(1, SGX, enclave={"created": created})
+    assert of_last_run([run]).nodes[0].protection == given
+    assert ("NOT PROTECTED" in text(run)) == (given == "none")
+
+
 def test_a_refused_job_had_no_protection():
     refused = observation(1, SEV, outcome="refused")
     assert of_last_run([refused]).nodes[0].protection is None

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import logging
 import socket
 from urllib.parse import urlsplit
@@ -55,6 +56,8 @@ def run(args: argparse.Namespace) -> int:
             config.load()
         except OSError as error:
             raise UserError(f"cannot use the certificate {args.tls_cert}: {error}") from None
+        # Otherwise each batch makes the collector of garbage go through every loaded module.
+        gc.freeze()
         logging.getLogger(__name__).info("listening on %s port %d", *listener.getsockname()[:2])
         uvicorn.Server(config).run([listener])
     return 0

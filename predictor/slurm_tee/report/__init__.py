@@ -37,13 +37,19 @@ def of_last_run(newest_first: Sequence[Observation]) -> Report:
     return Report(nodes=[_of_node(by_node[node]) for node in sorted(by_node)])
 
 
+def _given(observation: Observation) -> Protection | Literal["emulated"] | None:
+    if observation.outcome == "refused":
+        return None
+    if observation.platform.emulated:
+        return "emulated"
+    if (enclave := observation.enclave) and not (enclave.created and enclave.created.value):
+        return "none"
+    return observation.platform.protection
+
+
 def _of_node(observation: Observation) -> NodeReport:
-    platform = observation.platform
-    given: Protection | Literal["emulated"] = (
-        "emulated" if platform.emulated else platform.protection
-    )
     return NodeReport(
-        protection=None if observation.outcome == "refused" else given,
+        protection=_given(observation),
         startup_seconds=startup_seconds(observation.guest),
         numa_imbalance=numa_imbalance(observation.guest),
         advice=advise(observation),

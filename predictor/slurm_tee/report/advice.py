@@ -71,7 +71,7 @@ def _epc_thrashing(o: Observation) -> str | None:
     if not faults or (rate := _per_second(faults.value, o)) <= EPC_FAULTS_PER_SECOND:
         return None
     remedy = "Use --tee=sev, whose protected memory has no such limit."
-    if faults.source != "minor_faults":
+    if faults.source == "kprobe":
         return f"The enclave thrashed, with {rate:,.0f} EPC faults a second. {remedy}"
     peak, epc = o.usage.peak_memory_bytes, o.platform.epc_bytes
     if peak and epc and peak.value <= epc:

@@ -53,8 +53,9 @@ def _rows(node: NodeReport) -> Rows:
         if o.guest:
             yield from _guest_rows(o.guest, node)
         if o.enclave:
+            yield "Enclaves", _figure(o.enclave.created, _count)
             faults = o.enclave.epc_faults
-            bound = "at most " if faults and faults.source == "minor_faults" else ""
+            bound = "at most " if faults and faults.source != "kprobe" else ""
             yield "EPC faults", bound + _figure(faults, _count)
     for advice in node.advice:
         yield "Advice", advice
@@ -66,6 +67,8 @@ def _protection(node: NodeReport) -> str:
         return f"none: {asked} could not be given, so the job did not run"
     if node.protection == "emulated":
         return f"NOT PROTECTED: {asked} was emulated, so these are not hardware times"
+    if node.protection != asked:
+        return "NOT PROTECTED: no enclave is known to have been created"
     return _PROTECTIONS[node.protection]
 
 

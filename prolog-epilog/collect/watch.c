@@ -1,0 +1,143 @@
+/* The collector: one for each job and node, in the job's `tee` cgroup, until the epilog. */
+#include "collect.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <time.h>
+
+#include "counter.h"
+#include "epc.h"
+#include "figures.h"
+#include "guest/channel/scope.h"
+#include "hooks.h"
+#include "kinds.h"
+#include "kvm.h"
+#include "placement.h"
+#include "profiler.h"
+#include "prolog-epilog/sev/shape.h"
+#include "usage.h"
+
+#define SYSCALL "raw_syscalls/sys_enter"
+#define SHORTEST_PAUSE_MS 20
+#define LONGEST_PAUSE_MS 1000
+/* However large the job, sampling takes no more than this share of one CPU. */
+#define PAUSE_PER_WORK 500
+
+static struct {
+    const struct job *job;
+    enum kind kind;
+    GKeyFile *figures;
+    struct job_cgroups cgroups;
+    GArray *nodes;
+    struct exits *exits;
+    struct epc_faults faults;
+    struct counter *syscalls, *own_syscalls;
+} watch;
+
+/* Takes over the error, for the epilog to log. */
+static void note_problem(GError **error)
+{
+    if (*error)
+        g_key_file_set_string(watch.figures, NOTES, "problem", (*error)->message);
+    g_clear_error(error);
+}
+
+static void open_counters(void)
+{
+    const struct job *job = watch.job;
+    const char *counted = watch.cgroups.unified ? watch.cgroups.memory : job_path(job, JOB_COUNTED);
+    AUTO_CLOSE int whole = open(counted, O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int own = openat(whole, "tee", O_RDONLY | O_CLOEXEC);
+    struct rlimit files;
+    getrlimit(RLIMIT_NOFILE, &files);
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+
+    GError *error = NULL;
+    if (watch.kind == GUEST)
+        watch.exits =
+            exits_open("/sys", own, __builtin_cpu_is("amd"), job_is_emulated(job) ? NULL : &error);
+    if (watch.kind == ENCLAVE)
+        epc_open(&watch.faults, "/sys", whole, EPC_RELOAD_SYMBOL);
+    if (counts_syscalls(job)) {
+        watch.syscalls = counter_of_tracepoint("/sys", whole, SYSCALL, NULL, &error);
+        watch.own_syscalls = counter_of_tracepoint("/sys", own, SYSCALL, NULL, NULL);
+    }
+    note_problem(&error);
+    g_key_file_set_int64(watch.figures, NOTES, "counting_since_us", g_get_real_time());
+}
+
+static void sample_guest(void)
+{
+    g_autofree char *own = g_build_filename(watch.cgroups.memory, "tee", NULL);
+    placement_sample(own, "/proc", watch.nodes, watch.figures);
+    if (watch.exits)
+        exits_sample(watch.exits, watch.figures);
+}
+
+static void sample_host(void)
+{
+    struct tally ended = tally_read(watch.job->folder);
+    usage_sample(&watch.cgroups, "/proc", &ended, watch.figures);
+    epc_sample(&watch.faults, watch.figures);
+    if (watch.syscalls && watch.own_syscalls) {
+        /* Ours and the profiler's are not the job's. */
+        uint64_t all = counter_read(watch.syscalls), own = counter_read(watch.own_syscalls);
+        figure_set(watch.figures, "usage.syscalls", all - MIN(own, all), "tracepoint");
+    }
+}
+
+/* Every sample is saved, so that little is lost if the collector is killed. */
+static bool sample_and_save(GError **error)
+{
+    (watch.kind == GUEST ? sample_guest : sample_host)();
+    g_autofree char *text = g_key_file_to_data(watch.figures, NULL, NULL);
+    return job_write(watch.job, JOB_FIGURES, text, 0, error);
+}
+
+static void sample_until_called(void)
+{
+    int64_t started_us = g_get_monotonic_time();
+    int64_t pause_ms = SHORTEST_PAUSE_MS;
+    while (poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, (int)pause_ms) <= 0) {
+        clock_t before = clock();
+        sample_and_save(NULL);
+        int64_t least_ms = (clock() - before) * PAUSE_PER_WORK * 1000 / CLOCKS_PER_SEC;
+        /* A short job needs its samples sooner. */
+        int64_t tenth_ms = (g_get_monotonic_time() - started_us) / 1000 / 10;
+        pause_ms = MAX(least_ms, CLAMP(tenth_ms, SHORTEST_PAUSE_MS, LONGEST_PAUSE_MS));
+    }
+}
+
+bool watch_job(const struct job *job, GError **error)
+{
+    setsid();
+    watch.job = job;
+    watch.kind = kind_of(job);
+    watch.figures = g_key_file_new();
+    g_auto(GStrv) own = g_key_file_get_string_list(job->record, "job", "cgroups", NULL, NULL);
+    if (chdir("/") || !job_cgroups_find(&watch.cgroups, own))
+        return fail(error, "the job has no memory cgroup");
+    g_autoptr(GArray) cpus = own_cpus();
+    watch.nodes = memory_nodes(cpus);
+    g_key_file_set_uint64(watch.figures, NOTES, "cpus", cpus->len);
+    g_key_file_set_uint64(watch.figures, NOTES, "numa_nodes", watch.nodes->len);
+    open_counters();
+    dup2(STDERR_FILENO, STDOUT_FILENO); /* tasks may start */
+
+    struct profiler profiler;
+    GError *problem = NULL;
+    bool profiling = watch.kind == NATIVE && *job_text(job, "options", "tee-profile") &&
+                     profiler_start(&profiler, job, watch.cgroups.memory, &problem);
+    note_problem(&problem);
+    sample_until_called();
+
+    /* Closed before we exit, since the kernel takes a while to remove the counters. */
+    AUTO_CLOSE int epilog = accept4(STDIN_FILENO, NULL, NULL, SOCK_CLOEXEC);
+    if (profiling)
+        profiler_finish(&profiler, watch.figures);
+    g_key_file_set_boolean(watch.figures, NOTES, "out_of_memory",
+                           usage_ran_out_of_memory(&watch.cgroups));
+    return sample_and_save(error);
+}
