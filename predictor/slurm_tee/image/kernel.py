@@ -24,17 +24,22 @@ def _tool(*argv: str | Path, cwd: str | None = None) -> str:
     return done.stdout
 
 
+def _too_old(release: str) -> bool:
+    return tuple(map(int, re.findall(r"\d+", release)[:2])) < OLDEST
+
+
 def _current_package(flavour: str) -> str:
     # Debian 12's default kernel is too old, but it has a newer one under the first name.
     metapackages = (f"linux-image-6.12-{flavour}", f"linux-image-{flavour}")
     known = _tool("apt-cache", "pkgnames", "linux-image-").split()
     for metapackage in (name for name in metapackages if name in known):
         depends = _tool("apt-cache", "depends", metapackage)
-        if match := re.search(r"Depends: (linux-image-\S+)", depends):
+        match = re.search(r"Depends: (linux-image-\S+)", depends)
+        if match and not _too_old(match[1]):
             return match[1]
     raise UserError(
-        f"apt knows neither {' nor '.join(metapackages)}; "
-        "run apt-get update, or name a kernel package with --kernel"
+        f"apt offers no recent kernel as {' or '.join(metapackages)}; run apt-get update "
+        "(Debian 12 has one in bookworm-security), or name a kernel package with --kernel"
     )
 
 
@@ -65,7 +70,7 @@ class Kernel:
             )
         self.image = images[0]
         self.release = lists[0].parent.name
-        if tuple(map(int, re.findall(r"\d+", self.release)[:2])) < OLDEST:
+        if _too_old(self.release):
             oldest = ".".join(map(str, OLDEST))
             raise UserError(f"{package} holds Linux {self.release}; guests need {oldest} or later")
         self._built_in = set(map(_module_name, lists[0].read_text().split()))
