@@ -56,6 +56,20 @@ def test_only_the_stream_beside_a_hot_set_loads_pages():
     assert footprint.loads_per_second(curve, 20_000) == pytest.approx(1e4, rel=0.1)
 
 
+def test_sweeps_that_end_unevenly_are_not_taken_for_random_access():
+    curve = [Reading(0, 0)]
+    for pages, gap in (
+        (20_000, 4),
+        (40_000, 4),
+        (58_000, 4),
+        (60_000, 20),
+        (64_000, 9),
+        (65_000, 50),
+    ):
+        curve.append(Reading(curve[-1].seconds + (pages - curve[-1].pages) * gap * 1e-7, pages))
+    assert footprint.loads_per_second(curve, 16_000) < 2 / 4e-7
+
+
 def test_the_readers_of_proc_take_a_tree(tmp_path):
     for pid, state, children in ((1, "S", "2"), (2, "R", "")):
         task = tmp_path / f"{pid}/task/{pid}"

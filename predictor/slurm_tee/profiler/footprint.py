@@ -11,11 +11,12 @@ so this time is estimated and taken out.
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 from typing import NamedTuple
 
 # Seconds to mark a page: about one trip to memory. Only a curve's own tail gives a better figure.
-_MARK, _LEAST_MARK, _MOST_MARK = 150e-9, 15e-9, 1e-6
+_MARK, _LEAST_MARK, _MOST_MARK = 150e-9, 15e-9, 600e-9
+_CLEAR_GAP = 1e-6  # between pages; above it, the marks hardly matter
 _AIM = 1.1
 _MOST_READINGS = 24
 
@@ -49,9 +50,11 @@ def _random_access(curve: Curve) -> tuple[float, float] | None:
     every = curve[-1].pages
     rising = [reading for reading in curve if reading.pages < 0.98 * every]
     # A sweep ends in a corner, while random access keeps finding a few more pages, ever slower.
-    slow = 2.5 * _gap(curve[0], curve[1])
-    tail = [b for a, b in pairwise(curve) if _gap(a, b) > slow and b.pages - a.pages > every / 500]
-    if len(tail) < 2 or not any(reading.pages > 0.75 * every for reading in rising):
+    first = _gap(curve[0], curve[1])
+    gaps = [_gap(a, b) for a, b in pairwise(curve) if b.pages - a.pages > every / 500]
+    tail = list(dropwhile(lambda gap: gap < 2.5 * first, gaps))
+    level = _gap(curve[-2], curve[-1]) > 10 * first and all(a < b for a, b in pairwise(tail))
+    if len(tail) < 2 or not level or not any(reading.pages > 0.75 * every for reading in rising):
         return None
     points = [(pages, -math.log1p(-pages / every), seconds) for seconds, pages in rising]
     ff, fl, ll, ft, lt = (
@@ -75,7 +78,7 @@ def marking_seconds(curve: Curve) -> float:
 def loads_per_second(curve: Curve, size: int) -> float:
     """For each CPU second of an unwatched run."""
     gap = _watched_gap(curve, size)
-    if gap < _MOST_MARK and curve[-1].pages > size and (random := _random_access(curve)):
+    if gap < _CLEAR_GAP and curve[-1].pages > size and (random := _random_access(curve)):
         return (curve[-1].pages - size) / random[1]
     return 1 / max(gap - _MARK, 0.4 * gap, 1e-9)
 
@@ -94,7 +97,7 @@ def next_step(curve: Curve, sizes: Sequence[int], resident: int) -> float | None
         return max(min((_AIM * ahead[0] - last.pages) * gap, 2 * last.seconds), 1e-4)
     # Past every size. A slope that marks may explain is followed until it levels off.
     level = gap > 30 * _gap(curve[0], curve[1]) or last.pages > 0.995 * resident
-    clear = _watched_gap(curve, sizes[0]) >= _MOST_MARK or _gap(curve[0], last) > 4 * _MOST_MARK
+    clear = _watched_gap(curve, sizes[0]) >= _CLEAR_GAP or _gap(curve[0], last) > 4 * _CLEAR_GAP
     if level or clear or len(curve) > _MOST_READINGS:
         return None
     return min(min(0.5 * (resident - last.pages), 0.6 * last.pages) * gap, last.seconds / 2)
