@@ -101,13 +101,18 @@ def test_no_cut_of_the_file_makes_a_tee_partition_plain(stee):
             assert files() == before
         protections = {name: row["protection"] for name, row in load_applied().partitions.items()}
         assert protections == {"amd": "sev-snp", "intel": "sgx"}
+        assert load_applied().accounts == {"hospital": {"minimum": "phi"}}
 
 
 def test_a_partition_can_be_retired_on_purpose(stee, tmp_path):
     stee("apply", EXAMPLE)
     assert "would lose sgx" in stee("apply", "[partition amd]\nprotection=none")[1]
     (tmp_path / "slurm.conf").write_text("PartitionName=amd\n")
-    assert stee("apply", "[partition amd]\nprotection=none") == (0, "")
+    assert "lose their minimum" in stee("apply", "[partition amd]\nprotection=none")[1]
+    assert stee("apply", "[partition amd]\nprotection=none\n[account hospital]\nminimum=none") == (
+        0,
+        "",
+    )
 
 
 def test_without_slurm_conf_the_names_go_unchecked_and_it_says_so(stee, tmp_path):
@@ -132,7 +137,8 @@ def test_the_nodes_file_says_what_each_partition_satisfies(stee):
     stee("apply", EXAMPLE)
     node = configparser.ConfigParser()
     node.read(applied.folder() / "node.ini")
-    assert dict(node["cluster"]) == {"format": "1", "emulation": "false"}
+    assert (node["cluster"]["format"], node["cluster"]["emulation"]) == ("1", "false")
+    assert node["cluster"]["sensitive_accounts"] == "hospital;"
     assert node["guest"]["memory_base"] == "384"
     assert node["partition amd"]["tee"] == "auto;sev;sev-es;sev-snp;"
     assert node["partition intel"]["levels"] == "none;low;medium;high;phi;"

@@ -43,6 +43,8 @@ PARTITION = {
     "max_cpus_per_node": INFINITE,
     "min_nodes": 0,
     "total_cpus": 256,
+    "total_nodes": 4,
+    "max_share": 1,
     "def_mem_per_node": 0,
     "max_mem_per_node": 0,
 }

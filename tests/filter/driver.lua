@@ -14,6 +14,12 @@ slurm = {
     logged[#logged + 1] = string.format(...)
   end,
 }
+-- The filter looks for a new table only when the clock has moved.
+local time, readings = os.time, 0
+os.time = function() -- luacheck: ignore
+  readings = readings + 1
+  return time() + readings * 1e-6
+end
 local tee = require("slurm_tee").open(arg[2])
 
 local function json(value)

@@ -25,6 +25,18 @@ def test_a_guests_own_memory_is_added(ctld, asked, default, per_node, per_cpu):
     assert again.job == first.job
 
 
+@pytest.mark.parametrize("whole", [{"min_cpus": 64}, {"shared": 0}])
+def test_a_whole_node_is_not_asked_for_more_than_it_has(ctld, whole):
+    ctld.apply(memory={"def_mem_per_cpu": 1000})
+    assert ctld.submit(partition="sev", **whole)["min_mem_per_cpu"] is None
+    assert ctld.submit(partition="sev", min_mem_per_cpu=100, **whole)["min_mem_per_cpu"] == 110
+
+
+def test_a_default_at_the_partitions_limit_is_left_alone(ctld):
+    ctld.partitions["sev"] |= {"def_mem_per_node": 9000, "max_mem_per_node": 9000}
+    assert ctld.submit(partition="sev")["min_mem_per_node"] is None
+
+
 def test_a_limit_per_cpu_costs_a_few_cpus_and_not_twice_as_many(ctld):
     ctld.apply(memory={"def_mem_per_cpu": 1000, "max_mem_per_cpu": 1000})
     answer = ctld.submit(partition="sev", min_cpus=32)

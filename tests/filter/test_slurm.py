@@ -52,6 +52,7 @@ def test_a_job_gets_its_partition_and_gres(lab, options, partition, reserved):
         (["--mem-per-cpu=500", "-c2"], "MinMemoryCPU", "712M"),
         (["--mem-per-cpu=500", "-n2"], "MinMemoryCPU", "712M"),
         ([], "MinMemoryCPU", "917M"),
+        (["--exclusive", "--mem-per-cpu=3000"], "MinMemoryCPU", "3312M"),
         (["--mem=0"], "MinMemoryNode", "0"),
         (["-N1-2", "-n2"], "NumNodes", "1-1"),
     ],
@@ -104,13 +105,6 @@ def test_tasks_that_no_one_node_can_hold_are_refused(lab):
 def test_gpus_are_refused(lab, option):
     with lab.changed("slurm.conf", replace={"GresTypes=": "GresTypes=gpu,"}):
         assert "GPUs can't be used" in refusal(lab, "sbatch", "-p", "sev", option, "--wrap=true")
-
-
-def test_an_accounts_minimum_holds(lab):
-    with lab.changed("tee.conf", append="[account hospital]\nminimum = high"):
-        assert held(lab, "--account=Hospital").fields["Partition"] == "sev"
-        argv = ["sbatch", "--account=hospital", "-p", "plain", "--wrap=true"]
-        assert "the minimum of account hospital" in refusal(lab, *argv)
 
 
 def test_the_line_on_stderr_leaves_parsable_and_quiet_alone(lab):

@@ -45,6 +45,13 @@ def _keep_protected(site: Site, before: Site, existing: Collection[str] | None, 
                 f"{file} no longer has [partition {name}], so its jobs would lose "
                 f"{partition['protection']}; if you mean that, list it with protection = none"
             )
+    for kind in ("account", "qos"):
+        for name, row in before.named(kind).items():
+            if name not in site.named(kind) and row["minimum"] != "none":
+                raise UserError(
+                    f"{file} no longer has [{kind} {name}], so its jobs would lose their minimum; "
+                    "if you mean that, list it with minimum = none"
+                )
 
 
 def run(args: argparse.Namespace) -> int:

@@ -17,7 +17,7 @@ FORMAT = 1
 
 def _keyfile_value(value: object) -> str:
     if isinstance(value, list):
-        return "".join(f"{_keyfile_value(item)};" for item in value)
+        return "".join(_keyfile_value(item).replace(";", "\\;") + ";" for item in value)
     if isinstance(value, bool):
         return str(value).lower()
     return str(value).replace("\\", "\\\\")
@@ -25,8 +25,12 @@ def _keyfile_value(value: object) -> str:
 
 def node_ini(site: Site) -> str:
     """For the nodes, in the syntax of GLib's key files."""
+    sensitive = {
+        key: [name for name, row in owners.items() if row["minimum"] != "none"]
+        for key, owners in [("sensitive_accounts", site.accounts), ("sensitive_qos", site.qos)]
+    }
     groups = {
-        "cluster": {"format": FORMAT} | site.cluster,
+        "cluster": {"format": FORMAT} | site.cluster | sensitive,
         "guest": site.guest,
         "service": site.service,
         "telemetry": site.telemetry,

@@ -62,35 +62,55 @@ local function support(request, candidate)
   end
 end
 
+local function holds(candidate, forecast, limit, cpus, memory)
+  local partition, mib = candidate.partition, resources.total(memory, cpus)
+  return cpus <= math.min(partition.max_cpus_per_node, partition.total_cpus)
+    and not (mib and limit.node and limit.node > 0 and mib > limit.node)
+    and forecast:fits(candidate.name, cpus, mib)
+end
+
+-- The CPUs and memory of the job with its guest.
+local function with_guest(site, limit, cpus, memory)
+  memory = resources.with_guest(site, memory, cpus)
+  local total = resources.total(memory, cpus)
+  -- Over MaxMemPerCPU, Slurm would double the CPUs of every task. A few more for the job do.
+  if limit.cpu and total > limit.cpu * cpus then
+    return math.ceil(total / limit.cpu), { node = total }
+  end
+  return cpus, memory
+end
+
 local function size(request, candidate, site, forecast)
   local partition, kind = candidate.partition, candidate.row.kind
+  if kind ~= "native" and partition.min_nodes > 1 then
+    return "size", "its MinNodes is above the one node that a job in a TEE can have"
+  end
   local cpus = kind == "native" and request.cpus_per_node or request.cpus
   local memory = request.memory or resources.memory_setting("def", partition, forecast.memory)
-  candidate.native_memory, candidate.mib = memory, resources.total(memory, request.cpus)
   local limit = resources.memory_setting("max", partition, forecast.memory) or {}
-  if kind == "sev" and candidate.mib then
-    memory = resources.with_guest(site, memory, cpus)
-    -- Over MaxMemPerCPU, Slurm would double the CPUs of every task. A few more for the job do.
-    local total = resources.total(memory, cpus)
-    if limit.cpu and total > limit.cpu * cpus then
-      cpus = math.ceil(total / limit.cpu)
-      memory, candidate.node_cpus = { node = total }, cpus
-    end
-    candidate.memory = memory
-  end
-  local mib = resources.total(memory, cpus)
+  candidate.native_memory, candidate.mib = memory, resources.total(memory, request.cpus)
   candidate.gres, candidate.count = resources.reservation(candidate.row, candidate.mib)
-  candidate.cpus, candidate.total = math.max(cpus, request.cpus), mib
-  if
-    cpus > math.min(partition.max_cpus_per_node, partition.total_cpus)
-    or (mib and limit.node and limit.node > 0 and mib > limit.node)
-    or not forecast:fits(candidate.name, cpus, mib)
-  then
-    local text = "it can't give one node with %d CPUs and %s%s"
+
+  local whole, node_cpus = job.takes_whole_node(partition, cpus, request.exclusive)
+  if kind == "sev" and candidate.mib then
+    -- Slurm multiplies a figure per CPU by all of an exclusive job's CPUs.
+    local spread = whole and memory.cpu and math.max(cpus, node_cpus) or cpus
+    local more_cpus, more = with_guest(site, limit, spread, memory)
+    -- A default often shares out all of a node. The guest's needs then come out of it.
+    local shared_out = whole and memory.cpu
+    if
+      request.memory or (not shared_out and holds(candidate, forecast, limit, more_cpus, more))
+    then
+      candidate.node_cpus = more_cpus > spread and more_cpus or nil
+      cpus, memory, candidate.memory = more_cpus, more, more
+    end
+  end
+  candidate.cpus = math.max(cpus, request.cpus, whole and node_cpus or 0)
+  candidate.total = resources.total(memory, cpus)
+  if not holds(candidate, forecast, limit, cpus, memory) then
+    local mib = candidate.total and ("%d MiB"):format(candidate.total) or "all its memory"
     local guest = candidate.memory and " (with the guest's own needs)" or ""
-    return "size", text:format(cpus, mib and ("%d MiB"):format(mib) or "all its memory", guest)
-  elseif kind ~= "native" and partition.min_nodes > 1 then
-    return "size", "its MinNodes is above the one node that a job in a TEE can have"
+    return "size", ("it can't give one node with %d CPUs and %s%s"):format(cpus, mib, guest)
   end
 end
 

@@ -75,17 +75,26 @@ local Forecast = {}
 Forecast.__index = Forecast
 
 -- Returns a function of the policy, which gives the current forecast.
+-- It looks for new tables at most once a second.
 function M.watch()
   local read = watch(parse)
+  local current = { workloads = {} }
   return function(site)
-    local published = read(site.service_dir .. "/placement") or empty()
-    local fresh = os.time() <= published.expires
-    return setmetatable({
-      published = published,
-      fresh = fresh,
-      memory = fresh and published.memory or site.memory,
-      workloads = site.service_dir .. "/workloads",
-    }, Forecast)
+    local now = os.time()
+    if now ~= current.now or site ~= current.site then
+      local published = read(site.service_dir .. "/placement") or empty()
+      local fresh = now <= published.expires
+      history.close(current.workloads)
+      current = setmetatable({
+        now = now,
+        site = site,
+        published = published,
+        fresh = fresh,
+        memory = fresh and published.memory or site.memory,
+        workloads = history.open(site.service_dir .. "/workloads"),
+      }, Forecast)
+    end
+    return current
   end
 end
 
@@ -178,7 +187,7 @@ function Forecast:wait(name, cpus, mib, gres)
   local start = free_at(partition.free, partition.sent_share + share)
   local delay = start and 0 or partition.sent_work
   start = start or free_at(partition.free, share) or math.huge
-  return math.max(0, start - os.time()) + delay, share
+  return math.max(0, start - self.now) + delay, share
 end
 
 -- Counts a job that the table doesn't know yet, or a burst would all go to one partition.

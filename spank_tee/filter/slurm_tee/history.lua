@@ -15,9 +15,24 @@ local function hash(text)
   return value
 end
 
-local function read_bucket(file, key)
-  local buckets =
-    tonumber((file:read(HEADER_BYTES) or ""):match("^slurm%-tee workloads 1 ([1-9]%d*)"))
+-- The table as it is now. A later one replaces the file, and doesn't change this one.
+function M.open(path)
+  local file = io.open(path, "rb")
+  local header = file and file:read(HEADER_BYTES) or ""
+  return {
+    file = file,
+    buckets = tonumber(header:match("^slurm%-tee workloads 1 ([1-9]%d*)") or ""),
+  }
+end
+
+function M.close(workloads)
+  if workloads.file then
+    workloads.file:close()
+  end
+end
+
+local function read_bucket(workloads, key)
+  local file, buckets = workloads.file, workloads.buckets
   if not buckets or not file:seek("set", HEADER_BYTES + key % buckets * OFFSET_BYTES) then
     return nil
   end
@@ -33,15 +48,10 @@ local function ratio(a, b)
 end
 
 -- The past runs of a user's workload: a list of { cpus, mib, native, figures }, one for each size.
-function M.find(path, uid, name)
+function M.find(workloads, uid, name)
   local runs = {}
-  local file = io.open(path, "rb")
-  if not file then
-    return runs
-  end
   local key = hash(("%d:"):format(uid) .. name:sub(1, NAME_BYTES))
-  local bucket = read_bucket(file, key) or ""
-  file:close()
+  local bucket = read_bucket(workloads, key) or ""
   local prefix = ("\n%.0f %d "):format(key, uid)
   local _, stop = bucket:find(prefix, 1, true)
   while stop do

@@ -49,6 +49,12 @@ function M.needs_several_nodes(job)
     or listed:find("%[%d+%-") ~= nil
 end
 
+-- Whether a job gets all the CPUs of the partition's average node, and how many those are.
+function M.takes_whole_node(partition, cpus, exclusive)
+  local node_cpus = math.floor(partition.total_cpus / math.max(1, partition.total_nodes))
+  return exclusive or partition.max_share == 0 or cpus >= node_cpus, node_cpus
+end
+
 function M.accepts_jobs(partition)
   return partition.state_up % (2 * PARTITION_SUBMIT) >= PARTITION_SUBMIT
 end

@@ -78,6 +78,7 @@ local function read_request(site, job_desc, options, wanted, chosen)
   local request = {
     needs = wanted,
     chosen = chosen,
+    exclusive = job_desc.shared == 0,
     uid = job_desc.user_id,
     workload = options.tee_workload or job_desc.name or "",
     memory = resources.memory(tonumber(earlier.mem or ""), tonumber(earlier.mem_per_cpu or ""))
@@ -164,7 +165,16 @@ local function explain(job_desc, verdicts, outcome)
   end
 end
 
+-- With no DefaultQOS, Slurm takes an association's only QOS, which Lua can't see, or else normal.
+-- Naming normal makes Slurm refuse the first case, in which a minimum could be missed.
+local function settle_qos(site, job_desc)
+  if next(site.qos) and not (job_desc.qos or job_desc.default_qos) and job_desc.default_account then
+    job_desc.qos = "normal"
+  end
+end
+
 function M.run(site, current_forecast, job_desc, part_list)
+  settle_qos(site, job_desc)
   local options = job.options(job_desc)
   local names, chosen = destinations(job_desc, part_list)
   local dropped = dropped_options(job_desc, options)

@@ -37,6 +37,9 @@ local function needs_after(site, job_desc, job_rec)
   end
   if job_desc.qos then
     qos = given(job_desc.qos) or job_desc.default_qos
+    if not qos and next(site.qos) then
+      refuse("your association has no DefaultQOS; name the QOS")
+    end
   end
   return needs.add_minimums(site, wanted, account, qos)
 end
