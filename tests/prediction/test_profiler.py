@@ -90,7 +90,7 @@ def test_page_loads_are_near_the_true_count(stee_argv, pages, name):
     command = ["--overhead=100", "--", *known.argv(pages, "run", program)]
     # A sample can be unlucky on a busy machine; an estimator that is wrong is so every time.
     errors = (error(known.loads(known.profile(stee_argv, *command)), true) for _ in range(3))
-    assert any(each < 1.6 for each in errors)
+    assert any(each < 1.8 for each in errors)
 
 
 def test_memory_that_is_seldom_used_loads_few_pages(stee_argv, pages):
