@@ -1,5 +1,6 @@
 """Starting the service."""
 
+import re
 import shutil
 import socket
 import subprocess
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from labkit.sandbox import wait_for
 from service.samples import sample
 
 
@@ -14,6 +16,14 @@ def test_it_listens_on_loopback_only(served):
     rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
     listening = [row[1] for row in rows if row[3] == "0A" and row[1].endswith(f"{served.port:04X}")]
     assert listening == [f"0100007F:{served.port:04X}"]
+
+
+def test_a_task_that_fails_is_counted_and_logged_in_one_line(served):
+    log = served.folder / "serve.log"
+    wait_for(lambda: "slurm.conf is missing" in log.read_text(), "the failure")
+    assert "Traceback" not in log.read_text()
+    metrics = served.request("GET", "/metrics").text
+    assert re.search(r'stee_task_failures_total{task="publish"} [1-9]', metrics)
 
 
 def test_a_port_in_use_is_named(served):
@@ -67,7 +77,7 @@ def test_without_munge_nobody_is_let_in(rig):
 def test_a_sender_that_breaks_off_leaves_no_traceback(served):
     header = served.signed(0, "POST", "/v1/observations")["Authorization"]
     with socket.create_connection(("127.0.0.1", served.port)) as connection:
-        lines = ["POST /v1/observations HTTP/1.1", "Content-Length: 9", f"Authorization: {header}"]
-        connection.sendall("\r\n".join([*lines, "", "["]).encode())
+        lines = ["POST /v1/observations HTTP/1.1", "Host: stee", "Content-Length: 9"]
+        connection.sendall("\r\n".join([*lines, f"Authorization: {header}", "", "["]).encode())
     assert served.submit(sample(1)).status == 200
     assert "Traceback" not in (served.folder / "serve.log").read_text()

@@ -15,6 +15,7 @@ from prometheus_client import CollectorRegistry, Counter
 from sqlalchemy.exc import DBAPIError
 
 from slurm_tee import __version__
+from slurm_tee.errors import UserError
 from slurm_tee.service import auth, limits, parts
 from slurm_tee.service.munge import Munge
 from slurm_tee.store import Store
@@ -60,9 +61,12 @@ class Service:
         while True:
             try:
                 await asyncio.to_thread(work)
-            except Exception:
+            except Exception as error:
                 self._failures.labels(name).inc()
-                log.exception("%s failed; trying again in %g s", name, seconds)
+                unforeseen = not isinstance(error, UserError)
+                log.error(
+                    "%s failed, and will be tried again: %s", name, error, exc_info=unforeseen
+                )
             await asyncio.sleep(seconds)
 
     @contextlib.asynccontextmanager
