@@ -15,8 +15,12 @@ groups:
         annotations:
           summary: The service's task {{ $labels.task }} keeps failing. See its log.
 
+      # The service forgets its nodes when it restarts, so this looks back a day.
       - alert: SteeNodeSilent
-        expr: time() - stee_spool_contact_timestamp_seconds > 600
+        expr: >
+          time() - max_over_time(stee_spool_contact_timestamp_seconds[1d]) > 600
+          and on (job, instance) up == 1
+        for: 5m
         labels: {severity: warning}
         annotations:
           summary: stee forward on {{ $labels.node }} has been silent for ten minutes.
@@ -67,7 +71,8 @@ groups:
 
       - alert: SteeNumaImbalance
         expr: >
-          histogram_quantile(0.9, sum by (le) (rate(stee_numa_imbalance_ratio_bucket[1h]))) > 0.1
+          histogram_quantile(0.9, sum by (le) (
+            rate(stee_numa_imbalance_ratio_bucket{emulated="false"}[1h]))) > 0.1
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -10,7 +10,7 @@ tests:
       - {series: 'up{job="slurm-tee"}', values: 1x130}
       - {series: 'up{job="other"}', values: 0+0x130}
       - {series: 'stee_task_failures_total{task="t"}', values: 0+0x115 1x15}
-      - {series: 'stee_spool_contact_timestamp_seconds{node="n"}', values: 0+60x130}
+      - {series: 'stee_spool_contact_timestamp_seconds{job="slurm-tee",node="n"}', values: 0+60x130}
       - {series: 'stee_spool_backlog_observations{node="n"}', values: 5x130}
       - {series: 'stee_spool_limit_observations{node="n"}', values: 100x130}
       - {series: 'stee_spool_dropped_observations_total{node="long-ago"}', values: 7x130}
@@ -21,8 +21,8 @@ tests:
       - {series: 'stee_jobs_total{protection="sev",emulated="true",outcome="failed"}', values: 0+0x130}
       - {series: 'stee_guest_boot_seconds_bucket{emulated="false",le="10"}', values: 0+1x130}
       - {series: 'stee_guest_boot_seconds_bucket{emulated="false",le="+Inf"}', values: 0+1x130}
-      - {series: 'stee_numa_imbalance_ratio_bucket{le="0.02"}', values: 0+1x130}
-      - {series: 'stee_numa_imbalance_ratio_bucket{le="+Inf"}', values: 0+1x130}
+      - {series: 'stee_numa_imbalance_ratio_bucket{emulated="false",le="0.02"}', values: 0+1x130}
+      - {series: 'stee_numa_imbalance_ratio_bucket{emulated="false",le="+Inf"}', values: 0+1x130}
       - {series: 'stee_key_slots{node="n"}', values: 15x130}
       - {series: 'stee_key_slots_used{node="n"}', values: 14x130}
       - {series: 'stee_epc_faults_total{emulated="false",source="minor_faults"}', values: 0+9000000x130}
@@ -34,7 +34,10 @@ tests:
     input_series:
       - {series: 'up{job="slurm-tee"}', values: 0+0x130}
       - {series: 'stee_task_failures_total{task="t"}', values: 0+1x130}
-      - {series: 'stee_spool_contact_timestamp_seconds{node="n"}', values: 0+0x130}
+      - {series: 'up{job="slurm-tee",instance="b"}', values: 1x130}
+      - {series: 'stee_spool_contact_timestamp_seconds{job="slurm-tee",instance="b",node="n"}', values: 0+0x130}
+      - {series: 'stee_spool_contact_timestamp_seconds{job="slurm-tee",instance="b",node="forgotten"}', values: 0+60x60}
+      - {series: 'stee_spool_contact_timestamp_seconds{job="slurm-tee",node="cut-off-by-the-outage"}', values: 0+60x60}
       - {series: 'stee_spool_backlog_observations{node="n"}', values: 60x130}
       - {series: 'stee_spool_limit_observations{node="n"}', values: 100x130}
       - {series: 'stee_spool_dropped_observations_total{node="after-outage"}', values: 2x10 _x100 9x20}
@@ -45,9 +48,9 @@ tests:
       - {series: 'stee_guest_boot_seconds_bucket{emulated="false",le="60"}', values: 0+0x130}
       - {series: 'stee_guest_boot_seconds_bucket{emulated="false",le="120"}', values: 0+1x130}
       - {series: 'stee_guest_boot_seconds_bucket{emulated="false",le="+Inf"}', values: 0+1x130}
-      - {series: 'stee_numa_imbalance_ratio_bucket{le="0.1"}', values: 0+0x130}
-      - {series: 'stee_numa_imbalance_ratio_bucket{le="3.0"}', values: 0+1x130}
-      - {series: 'stee_numa_imbalance_ratio_bucket{le="+Inf"}', values: 0+1x130}
+      - {series: 'stee_numa_imbalance_ratio_bucket{emulated="false",le="0.1"}', values: 0+0x130}
+      - {series: 'stee_numa_imbalance_ratio_bucket{emulated="false",le="3.0"}', values: 0+1x130}
+      - {series: 'stee_numa_imbalance_ratio_bucket{emulated="false",le="+Inf"}', values: 0+1x130}
       - {series: 'stee_key_slots{node="n"}', values: 15x130}
       - {series: 'stee_key_slots_used{node="n"}', values: 15x130}
       - {series: 'stee_epc_faults_total{emulated="false",source="kprobe"}', values: 0+9000000x130}
@@ -57,7 +60,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="SteeServiceDown"}', value: 1}
           - {labels: '{alertname="SteeTaskFailing"}', value: 1}
-          - {labels: '{alertname="SteeNodeSilent"}', value: 1}
+          - {labels: '{alertname="SteeNodeSilent"}', value: 2}
           - {labels: '{alertname="SteeSpoolFilling"}', value: 1}
           - {labels: '{alertname="SteeObservationsDropped"}', value: 2}
           - {labels: '{alertname="SteeSpoolFilesCorrupt"}', value: 1}
