@@ -11,10 +11,10 @@ NUMA_IMBALANCE = 0.1
 
 
 def advise(o: Observation) -> list[str]:
-    rules = [_refused, _out_of_memory, _uneven_memory]
+    rules = [_refused, _out_of_memory]
     if not o.platform.emulated:
         # Emulated times and counts say nothing of what the hardware would do.
-        rules += [_slow_start, _pause_exits, _epc_thrashing, _enclave_syscalls]
+        rules += [_slow_start, _uneven_memory, _pause_exits, _epc_thrashing, _enclave_syscalls]
     return [advice for rule in rules if (advice := rule(o))]
 
 
