@@ -25,6 +25,7 @@ include spank_tee/local.mk
 include guest/local.mk
 include prolog-epilog/local.mk
 include prolog-epilog/collect/local.mk
+include prolog-epilog/sgx/local.mk
 
 dist-hook:
 	find $(distdir) -name __pycache__ -prune -exec rm -rf {} +

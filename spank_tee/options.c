@@ -19,12 +19,22 @@ static bool is_kind(const char *value)
     return false;
 }
 
-static bool is_name(const char *value)
+static bool is_line(const char *value)
 {
     for (const char *at = value; *at; at++)
         if ((unsigned char)*at < ' ' || *at == 0x7f)
             return false;
-    return *value && strlen(value) <= MAX_NAME_LENGTH;
+    return *value;
+}
+
+static bool is_name(const char *value)
+{
+    return is_line(value) && strlen(value) <= MAX_NAME_LENGTH;
+}
+
+static bool is_image(const char *value)
+{
+    return is_line(value) && *value != '-';
 }
 
 static bool is_port_list(const char *value)
@@ -47,6 +57,9 @@ const struct tee_option tee_options[] = {
      "site's.",
      "SLURM_TEE_SENSITIVITY", "SPANK_STEE_SENSITIVITY",
      "none, low, medium, high, restricted, or a level of the site's", is_name, true},
+    {"tee-image", "IMAGE", "The job's container: a SIF file, a root folder or a reference.",
+     "SLURM_TEE_IMAGE", "SPANK_STEE_TEE_IMAGE",
+     "a path or a reference, on one line, that does not begin with -", is_image, false},
     {"tee-ports", "PORT[,PORT...]", "TCP ports of the node that lead into the job's guest.",
      "SLURM_TEE_PORTS", "SPANK_STEE_TEE_PORTS", PORTS_EXPECTED, is_port_list, false},
     {"tee-workload", "NAME", "Groups runs for prediction. The default is the job's name.",

@@ -11,6 +11,7 @@
 
 #include "guest/channel/relay.h"
 #include "guest/channel/scope.h"
+#include "prolog-epilog/sgx/container.h"
 
 static bool is_script(const char *path)
 {
@@ -54,6 +55,8 @@ int run_host_command(char **argv)
     struct relay_options options = {
         .argv = argv, .folder = folder ? folder : "", .input = choose_input(argv)};
     AUTO_CLOSE int connection = unix_connect(COMMAND_SOCKET);
+    if (connection < 0) /* an SGX job's container has this program too */
+        connection = unix_connect(SHARE_MOUNT "/" SHARED_COMMANDS);
     if (connection >= 0)
         relay_run(connection, &options);
     fprintf(stderr, "tee: %s lost its way to the host\n", argv[0]);

@@ -11,6 +11,7 @@ static const struct backend backends[] = {
     {.protection = "sev", .kind = "sev", .launcher = RELAY},
     {.protection = "sev-es", .kind = "sev", .launcher = RELAY},
     {.protection = "sev-snp", .kind = "sev", .launcher = RELAY},
+    {.protection = "sgx", .kind = "sgx", .launcher = TEE_LIBEXECDIR "/enter", .has_enclaves = true},
 };
 
 const struct backend *backend_of(const struct job *job, GError **error)

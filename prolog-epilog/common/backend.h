@@ -8,6 +8,7 @@ struct backend {
     const char *kind;     /* SLURM_TEE_KIND and the supervisor's row; NULL if tasks run natively */
     const char *launcher; /* the program that Slurm starts in place of each task */
     const char *cpu_flag; /* a word that /proc/cpuinfo must have, or NULL */
+    bool has_enclaves;    /* tasks run in a container on the host, and protect themselves */
 };
 
 const struct backend *backend_of(const struct job *job, GError **error);

@@ -18,6 +18,7 @@
 #include "guest/channel/scope.h"
 #include "prolog-epilog/common/backend.h"
 #include "prolog-epilog/common/host.h"
+#include "prolog-epilog/sgx/admission.h"
 
 static const char *argument(GHashTable *arguments, const char *name)
 {
@@ -125,7 +126,8 @@ static void describe_tasks(const struct job *job, const struct backend *backend,
     field_put(out, "unset", "SLURM_TEE_PROTECTION");
     if (strcmp(backend->protection, "none") != 0)
         field_put(out, "set", "SLURM_TEE_PROTECTION=%s", job_protection(job));
-    if (job_is_emulated(job) && is_first_step(job))
+    bool announce = is_first_step(job);
+    if (job_is_emulated(job) && announce)
         field_put(out, "notice", "NOT PROTECTED: this cluster only emulates %s",
                   backend->protection);
     if (*job_text(job, "options", "tee-profile"))
@@ -138,6 +140,7 @@ static void describe_tasks(const struct job *job, const struct backend *backend,
     field_put(out, "prefix", "%s", backend->launcher);
     field_put(out, "prefix", "%s", job->folder);
     field_put(out, "prefix", "%s", argument(arguments, "step"));
+    describe_container(job, backend, arguments, announce, out);
 }
 
 static bool decide(struct job *job, GHashTable *arguments, struct buffer *out, GError **error)
@@ -158,7 +161,8 @@ static bool decide(struct job *job, GHashTable *arguments, struct buffer *out, G
                     host_option);
     }
     if (!check_options(job, arguments, error) || !check_hardware(job, backend, error) ||
-        (backend->kind && !check_supervised(job, recorded, error)))
+        (backend->kind && !check_supervised(job, recorded, error)) ||
+        !check_container(job, backend, arguments, error))
         return false;
     describe_tasks(job, backend, arguments, out);
     return true;

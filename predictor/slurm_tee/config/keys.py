@@ -30,6 +30,8 @@ class Key(NamedTuple):
 def keys() -> list[Key]:
     """A function, because the launcher sets the paths after this module may have been loaded."""
     protection = values.one_of(PROTECTIONS)
+    engine = values.one_of(("apptainer", "podman"))
+    enclosed = tuple(name for name, row in PROTECTIONS.items() if row.kind != "native")
     return [
         Key("cluster", "emulation", values.boolean, False),
         Key("guest", "image", values.path, f"{paths.LIB_DIR}/guest"),
@@ -53,6 +55,11 @@ def keys() -> list[Key]:
         Key("telemetry", "spool_limit", values.whole(1, 10_000_000), 100_000),
         Key("partition", "protection", protection, REQUIRED),
         Key("partition", "epc", values.size, REQUIRED, ("sgx",)),
+        Key("partition", "image", values.image, "", ("sgx",)),
+        Key("partition", "engine", engine, "apptainer", enclosed),
+        Key("partition", "engine_path", values.path, "", enclosed),
+        Key("partition", "allowed_images", values.list_of(values.image_pattern), [], enclosed),
+        Key("partition", "binds", values.list_of(values.path), [], enclosed),
         Key("level", "protections", values.list_of(protection), REQUIRED),
         Key("account", "minimum", values.lower_name, REQUIRED),
         Key("qos", "minimum", values.lower_name, REQUIRED),

@@ -47,6 +47,18 @@ def path(text: str) -> str:
     return text
 
 
+def image_pattern(text: str) -> str:
+    if not re.match(r"[\w/*]", text):
+        raise ValueError("absolute paths or references, in which * matches anything")
+    return text
+
+
+def image(text: str) -> str:
+    if not re.match(r"[\w/]", text):
+        raise ValueError("an absolute path, or a reference that the engine knows")
+    return text
+
+
 def url(text: str) -> str:
     scheme, _, rest = text.partition("://")
     if scheme.lower() not in ("http", "https") or not re.fullmatch(r"[^\s/]\S*", rest):

@@ -1,0 +1,146 @@
+/*
+ * Sees every enclave that a task makes, however short its life.
+ *
+ * The driver keeps no count. So a seccomp filter holds up the two ioctls that begin and finish an
+ * enclave, and nothing else. The first shows whether it is a debug enclave. The second is made from
+ * here on the task's behalf, since only its result says that the processor accepted the enclave.
+ */
+#include "enter.h"
+
+#include <linux/audit.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+
+#include "guest/channel/scope.h"
+
+/* Each argument begins with the address of a structure: a SECS, and then a SIGSTRUCT. */
+#define IOC_CREATE _IOW(0xa4, 0, uint64_t)
+#define IOC_INIT _IOW(0xa4, 2, uint64_t)
+#define IOC_ISGX_INIT _IOW(0xa4, 2, uint64_t[3])
+
+#ifndef SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
+#define SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV (1UL << 5)
+#endif
+
+enum enclave_event { ENCLAVE_OTHER, ENCLAVE_STARTED, ENCLAVE_DEBUG_REFUSED };
+
+#define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
+#define SKIP(value, if_equal, if_not) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, if_equal, if_not)
+
+int trap_enclaves(void)
+{
+    struct sock_filter code[] = {
+        LOAD(arch),
+        SKIP(AUDIT_ARCH_X86_64, 0, 6),
+        LOAD(nr),
+        SKIP(SYS_ioctl, 0, 4),
+        LOAD(args[1]),
+        SKIP(IOC_CREATE, 3, 0),
+        SKIP(IOC_INIT, 2, 0),
+        SKIP(IOC_ISGX_INIT, 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF),
+    };
+    struct sock_fprog program = {COUNT_OF(code), code};
+    unsigned long flags = SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+    /* From Linux 5.19, a signal need not make the task repeat a call that was made for it. */
+    int trap = (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER,
+                            flags | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, &program);
+    return trap >= 0 ? trap : (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
+}
+
+static pid_t process_of(pid_t thread)
+{
+    AUTO_FREE char *path = text_of("/proc/%d/status", thread);
+    FILE *status = fopen(path, "re");
+    if (!status)
+        return thread;
+    char line[256];
+    while (fgets(line, sizeof line, status))
+        if (strncmp(line, "Tgid:", strlen("Tgid:")) == 0)
+            thread = (pid_t)strtol(line + strlen("Tgid:"), NULL, 10);
+    fclose(status);
+    return thread;
+}
+
+/* Our own descriptor for the call's open file, or -1 with errno set. */
+static int borrow_file(const struct seccomp_notif *call)
+{
+    AUTO_CLOSE int process = (int)syscall(SYS_pidfd_open, process_of((pid_t)call->pid), 0);
+    return process < 0 ? -1 : (int)syscall(SYS_pidfd_getfd, process, (int)call->data.args[0], 0);
+}
+
+static bool is_enclave_device(int fd)
+{
+    static const char *const devices[] = {ENCLAVE_DEVICES};
+    struct stat open_file, device;
+    for (size_t i = 0; i < COUNT_OF(devices) && fstat(fd, &open_file) == 0; i++)
+        if (stat(devices[i], &device) == 0 && device.st_dev == open_file.st_dev &&
+            device.st_ino == open_file.st_ino)
+            return true;
+    return false;
+}
+
+static bool peek(pid_t thread, uint64_t address, void *data, size_t size)
+{
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): an address in the other process */
+    struct iovec theirs = {(void *)address, size}, ours = {data, size};
+    return process_vm_readv(thread, &ours, 1, &theirs, 1, 0) == (ssize_t)size;
+}
+
+/* Copies the start of the structure that the call's argument points to. */
+static bool read_structure(const struct seccomp_notif *call, void *data, size_t size)
+{
+    uint64_t address;
+    return peek((pid_t)call->pid, call->data.args[2], &address, sizeof address) &&
+           peek((pid_t)call->pid, address, data, size);
+}
+
+static enum enclave_event decide(const struct seccomp_notif *call, bool allow_debug,
+                                 struct seccomp_notif_resp *answer)
+{
+    uint32_t request = (uint32_t)call->data.args[1];
+    unsigned char structure[SIGSTRUCT_SIZE];
+    AUTO_CLOSE int file = borrow_file(call);
+    /* Another driver has the same numbers. A call that can't be looked at is refused below. */
+    if ((file >= 0 && !is_enclave_device(file)) || (request == IOC_CREATE && allow_debug))
+        return ENCLAVE_OTHER;
+    /* The oldest driver finds an enclave by the caller's address, so its word has to do. */
+    if (request == IOC_ISGX_INIT)
+        return file >= 0 ? ENCLAVE_STARTED : ENCLAVE_OTHER;
+
+    if (file < 0 || !read_structure(call, structure, sizeof structure)) {
+        *answer = (struct seccomp_notif_resp){.id = call->id, .error = -errno};
+    } else if (request == IOC_INIT) {
+        bool started = ioctl(file, IOC_INIT, &(uint64_t){(uintptr_t)structure}) == 0;
+        *answer = (struct seccomp_notif_resp){.id = call->id, .error = started ? 0 : -errno};
+        return started ? ENCLAVE_STARTED : ENCLAVE_OTHER;
+    } else if (structure[SECS_ATTRIBUTES] & ATTRIBUTE_DEBUG) {
+        *answer = (struct seccomp_notif_resp){.id = call->id, .error = -EPERM};
+        return ENCLAVE_DEBUG_REFUSED;
+    }
+    return ENCLAVE_OTHER;
+}
+
+void serve_trap(int trap, bool allow_debug, int keeper)
+{
+    struct seccomp_notif call = {0};
+    if (ioctl(trap, SECCOMP_IOCTL_NOTIF_RECV, &call))
+        return;
+    struct seccomp_notif_resp answer = {.id = call.id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
+    enum enclave_event event = decide(&call, allow_debug, &answer);
+    /* Told before the task goes on, and so before any task can end for want of an enclave. */
+    if (event == ENCLAVE_STARTED)
+        frame_send(keeper, FRAME_FACTS, "enclave=1", sizeof "enclave=1");
+    if (event == ENCLAVE_DEBUG_REFUSED)
+        dprintf(STDERR_FILENO,
+                "tee: a debug enclave was refused, since the host could read it and "
+                "the job has a sensitivity level; sign the program for production\n");
+    ioctl(trap, SECCOMP_IOCTL_NOTIF_SEND, &answer);
+}

@@ -1,0 +1,132 @@
+/*
+ * Stays beside an SGX task as its parent. Slurm takes a job's state from its task's exit status,
+ * so only from here can a job that made no enclave be failed.
+ */
+#include "enter.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "guest/channel/scope.h"
+
+/* How long Slurm may take between two processes when it signals them all. */
+#define BROADCAST_NS (30L * 1000 * 1000)
+
+/* A child that dies with this process, and a line to it. */
+static pid_t fork_with_line(int *line)
+{
+    int ends[2];
+    pid_t parent = getpid();
+    pid_t child = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) ? -1 : fork();
+    if (child < 0)
+        refuse("can't start the task: %m");
+    if (child == 0 && (prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != parent))
+        _exit(1);
+    *line = ends[child == 0];
+    close(ends[child != 0]);
+    return child;
+}
+
+/*
+ * A signal for the task alone comes here, and must be passed on. One for all its processes has
+ * reached the task already. A second child tells which it was, by whether it got the signal too.
+ */
+static _Noreturn void be_witness(int line)
+{
+    dup2(line, STDIN_FILENO);
+    close_range(STDOUT_FILENO, ~0U, 0);
+    for (int number; read_all(STDIN_FILENO, &number, sizeof number);) {
+        sigset_t one;
+        sigemptyset(&one);
+        sigaddset(&one, number);
+        bool seen = sigtimedwait(&one, NULL, &(struct timespec){.tv_nsec = BROADCAST_NS}) > 0;
+        write_all(STDIN_FILENO, &seen, sizeof seen);
+    }
+    _exit(0);
+}
+
+static void pass_signal(int signals, int witness_line, pid_t child)
+{
+    struct signalfd_siginfo info;
+    if (!read_all(signals, &info, sizeof info) || info.ssi_signo == SIGCHLD ||
+        (pid_t)info.ssi_pid == getpid())
+        return;
+    int number = (int)info.ssi_signo;
+    bool seen;
+    if (!write_all(witness_line, &number, sizeof number) ||
+        !read_all(witness_line, &seen, sizeof seen) || !seen)
+        kill(child, number);
+}
+
+/* The keeper knows of the other tasks, and of their enclaves. */
+static int final_status(const struct task *task, int status)
+{
+    struct buffer in = {0};
+    struct frame verdict;
+    bool answered =
+        frame_send(task->keeper, FRAME_STOP, NULL, 0) && frame_receive(task->keeper, &in, &verdict);
+    bool failed = !answered || verdict.type == FRAME_FAILED;
+    if (failed)
+        dprintf(STDERR_FILENO, "tee: %s\n",
+                answered ? verdict.data
+                         : "the job's supervisor was killed, so nothing vouches for its enclaves");
+    buffer_free(&in);
+    return failed && status == 0 ? W_EXITCODE(1, 0) : status;
+}
+
+static _Noreturn void end_with(int status)
+{
+    if (WIFEXITED(status))
+        _exit(WEXITSTATUS(status));
+    sigset_t fatal;
+    sigemptyset(&fatal);
+    sigaddset(&fatal, WTERMSIG(status));
+    prctl(PR_SET_DUMPABLE, 0);
+    signal(WTERMSIG(status), SIG_DFL);
+    raise(WTERMSIG(status));
+    sigprocmask(SIG_UNBLOCK, &fatal, NULL);
+    _exit(128 + WTERMSIG(status));
+}
+
+void escort(const struct task *task, void (*become)(const struct task *task))
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, &before);
+    signal(SIGCHLD, SIG_DFL);
+    int line, witness_line, trap = -1;
+    pid_t child = fork_with_line(&line);
+    if (child == 0) {
+        trap = trap_enclaves();
+        if (trap < 0 || !send_fds(line, &trap, 1))
+            refuse("can't watch the task for enclaves: %m");
+        sigprocmask(SIG_SETMASK, &before, NULL);
+        become(task);
+    }
+    pid_t witness = fork_with_line(&witness_line);
+    if (witness == 0)
+        be_witness(witness_line);
+    receive_fds(line, &trap, 1);
+    /* A writer to the task's stdin has to notice when the task closes it. */
+    close(STDIN_FILENO);
+
+    struct pollfd fds[] = {{signalfd(-1, &all, SFD_CLOEXEC), POLLIN, 0}, {trap, POLLIN, 0}};
+    int status;
+    while (waitpid(child, &status, WNOHANG) != child) {
+        poll(fds, COUNT_OF(fds), -1);
+        if (fds[0].revents)
+            pass_signal(fds[0].fd, witness_line, child);
+        if (fds[1].revents & POLLIN)
+            serve_trap(trap, !task->sensitive, task->keeper);
+        else if (fds[1].revents)
+            fds[1].fd = -1;
+    }
+    kill(witness, SIGKILL);
+    waitpid(witness, NULL, 0);
+    end_with(final_status(task, status));
+}

@@ -1,0 +1,34 @@
+/* keeper JOB_ID STATE_FOLDER: keeps a job's container inside its guest. */
+#include "keeper.h"
+
+#include <signal.h>
+#include <sys/stat.h>
+
+#include "prolog-epilog/sev/shape.h"
+
+static void disregard(int number G_GNUC_UNUSED)
+{
+}
+
+int main(int argc, char **argv)
+{
+    g_autoptr(Job) job = argc == 3 ? job_new(argv[1], NULL) : NULL;
+    struct memory_split memory;
+    if (!job || !g_key_file_load_from_file(job->record, job_path(job, JOB_USERS_RECORD), 0, NULL) ||
+        !split_memory(job_number(job, "job", "memory_mib"), job_number(job, "guest", "memory_base"),
+                      job_number(job, "guest", "memory_percent"), &memory, NULL)) {
+        g_printerr("This program is for a task's launcher to start.\n");
+        return 2;
+    }
+    /* It is among the step's processes, but their signals are not meant for it. */
+    for (int number = 1; number < SIGRTMIN; number++)
+        if (number != SIGSEGV && number != SIGBUS)
+            signal(number, disregard);
+    umask(077);
+    struct keeper keeper = {.job = job,
+                            .state = argv[2],
+                            .memory_mib = memory.job_mib,
+                            .listener = KEEPER_SOCKET_FD,
+                            .link = -1};
+    return !keep_container(&keeper, NULL);
+}

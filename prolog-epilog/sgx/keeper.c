@@ -1,0 +1,140 @@
+/* Hands the container to each task, and counts their enclaves. */
+#include "keeper.h"
+
+#include <glib-unix.h>
+#include <inttypes.h>
+#include <slurm/slurm.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "guest/channel/scope.h"
+
+#define NO_ENCLAVE                                                                                 \
+    "the job never created an enclave, so none of it was protected; only programs that were "      \
+    "built for SCONE or Gramine enter one"
+
+struct launcher {
+    struct buffer in;
+    bool running;
+    bool is_whole_job; /* the batch script, or salloc's shell */
+};
+
+static struct {
+    const struct keeper *keeper;
+    struct container container;
+    size_t running;
+    uint64_t enclaves;
+    bool ended;
+    GError *error;
+} state;
+
+static void report_enclaves(void)
+{
+    char fact[40];
+    int length = g_snprintf(fact, sizeof fact, "enclaves=%" PRIu64, state.enclaves);
+    frame_send(state.keeper->link, FRAME_FACTS, fact, length + 1);
+}
+
+static void send_failure(int fd, const char *cause)
+{
+    g_autofree char *text = g_strndup(cause, MAX_FACTS - 1);
+    frame_send(fd, FRAME_FAILED, text, strlen(text) + 1);
+}
+
+static void admit(int fd, struct launcher *launcher, const struct frame *request)
+{
+    struct container *container = &state.container;
+    const char *step = field_get(request, "step", NULL);
+    if (!step || launcher->running)
+        return;
+    if (buffer_size(&container->description) == 0 && !state.error &&
+        start_container(state.keeper, request, container, &state.error)) {
+        report_enclaves();
+        frame_send(state.keeper->link, FRAME_READY, NULL, 0);
+    }
+    /* On the host, the supervisor writes the cause down for every task. */
+    state.ended = state.error && state.keeper->link >= 0;
+    if (state.error) {
+        if (!state.ended && send_fds(fd, NULL, 0))
+            send_failure(fd, state.error->message);
+        return;
+    }
+    uint64_t number = g_ascii_strtoull(step, NULL, 10);
+    launcher->is_whole_job = number == SLURM_BATCH_SCRIPT || number == SLURM_INTERACTIVE_STEP;
+    launcher->running = true;
+    state.running++;
+    if (send_fds(fd, container->namespaces, NAMESPACES))
+        frame_send(fd, FRAME_SETUP, container->description.data,
+                   buffer_size(&container->description));
+}
+
+static void count_out(struct launcher *launcher)
+{
+    state.running -= launcher->running;
+    launcher->running = false;
+}
+
+/* A job without a script of its own is judged whenever none of its tasks is left. */
+static void judge(int fd, struct launcher *launcher)
+{
+    count_out(launcher);
+    if (state.enclaves == 0 && (launcher->is_whole_job || state.running == 0) &&
+        !job_is_emulated(state.keeper->job))
+        send_failure(fd, NO_ENCLAVE);
+    else
+        frame_send(fd, FRAME_STOP, NULL, 0);
+}
+
+static gboolean on_launcher(int fd, GIOCondition condition G_GNUC_UNUSED, void *data)
+{
+    struct launcher *launcher = data;
+    struct frame frame;
+    bool open = buffer_fill(&launcher->in, fd);
+    int taken;
+    while ((taken = frame_take(&launcher->in, &frame)) > 0) {
+        if (frame.type == FRAME_SETUP) {
+            admit(fd, launcher, &frame);
+        } else if (frame.type == FRAME_STOP) {
+            judge(fd, launcher);
+        } else if (frame.type == FRAME_FACTS) {
+            state.enclaves++;
+            report_enclaves();
+        }
+    }
+    if (open && taken == 0)
+        return G_SOURCE_CONTINUE;
+    count_out(launcher);
+    buffer_free(&launcher->in);
+    g_free(launcher);
+    close(fd);
+    return G_SOURCE_REMOVE;
+}
+
+static gboolean on_call(int listener, GIOCondition condition G_GNUC_UNUSED,
+                        void *data G_GNUC_UNUSED)
+{
+    int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    if (fd >= 0)
+        g_unix_fd_add(fd, G_IO_IN | G_IO_HUP, on_launcher, g_new0(struct launcher, 1));
+    return G_SOURCE_CONTINUE;
+}
+
+static gboolean on_stop(int link, GIOCondition condition G_GNUC_UNUSED, void *data G_GNUC_UNUSED)
+{
+    frame_send(link, FRAME_STOP, NULL, 0);
+    state.ended = true;
+    return G_SOURCE_REMOVE;
+}
+
+bool keep_container(const struct keeper *keeper, GError **error)
+{
+    state.keeper = keeper;
+    g_unix_fd_add(keeper->listener, G_IO_IN, on_call, NULL);
+    if (keeper->link >= 0)
+        g_unix_fd_add_full(G_PRIORITY_LOW, keeper->link, G_IO_IN | G_IO_HUP, on_stop, NULL, NULL);
+    while (!state.ended)
+        g_main_context_iteration(NULL, TRUE);
+    if (state.error)
+        g_propagate_error(error, state.error);
+    return !state.error;
+}
