@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 from typing import NoReturn
 
-from labkit import cgroups, linux
+from labkit import cgroups, linux, sgx
 from labkit.layout import ADDRESS, RUN_DIR, Layout
 
 
@@ -44,6 +44,7 @@ def _mount_cgroups(hierarchies: list[cgroups.Hierarchy]) -> None:
 def _mount_files(lab: Layout) -> None:
     _run("mount", "-t", "proc", "proc", "/proc")
     _tmpfs("/run", "755")
+    sgx.mount_devices()
     _tmpfs("/dev/shm", "1777")
     for folder in (RUN_DIR, "/run/munge", "/run/etc/upper", "/run/etc/work"):
         os.makedirs(folder)

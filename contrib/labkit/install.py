@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from labkit import sgx
 from labkit.layout import CACHE, CHECKOUT, VENV, LabError, Layout
 
 
@@ -77,5 +78,6 @@ def install(lab: Layout) -> bool:
         print("lab: building", file=sys.stderr)
         _make(lab)
         _build_image(lab)
+        sgx.build_image(lab)
     stamp.touch()
     return changed

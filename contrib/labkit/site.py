@@ -5,7 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
-from labkit import cgroups
+from labkit import cgroups, sgx
 from labkit.layout import ADDRESS, GROUPS, NODES, USERS, Account, Layout
 
 _TEMPLATES = Path(__file__).with_name("etc")
@@ -51,7 +51,7 @@ def _write_name_services(lab: Layout) -> None:
 
 
 def _write_configuration(lab: Layout) -> None:
-    values = {name: str(value) for name, value in vars(lab).items()}
+    values = {name: str(value) for name, value in vars(lab).items()} | sgx.settings(lab)
     values["cgroup_version"] = "v2" if cgroups.unified() else "v1"
     targets = dict.fromkeys((_TEMPLATES / "slurm").iterdir(), lab.slurm_etc)
     for template, folder in (targets | {_TEMPLATES / "tee.conf": lab.conf_dir}).items():
