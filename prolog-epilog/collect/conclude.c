@@ -64,14 +64,18 @@ static void add_agents_figures(const struct run *run)
         figure_set(run->figures, "usage.minor_faults", first - MIN(second, first), "agent");
 }
 
-static void drop_partial_exits(const struct run *run)
+/* We wait for the collector only so long, and a count that missed the start is no count. */
+static void drop_late_counts(const struct run *run)
 {
-    int64_t running_us = moment_us(run, "hypervisor", "running_ms");
-    if (running_us &&
-        g_key_file_get_int64(run->figures, NOTES, "counting_since_us", NULL) > running_us) {
-        g_key_file_remove_group(run->figures, "guest.exits", NULL);
-        g_key_file_remove_group(run->figures, "guest.exit_reasons", NULL);
-    }
+    static const char *const counted[] = {"guest.exits", "guest.exit_reasons", "usage.syscalls",
+                                          "enclave.epc_faults"};
+    int64_t start_us =
+        run->kind == GUEST ? moment_us(run, "hypervisor", "running_ms") : run->tally.first_start_us;
+    if (!start_us ||
+        g_key_file_get_int64(run->figures, NOTES, "counting_since_us", NULL) <= start_us)
+        return;
+    for (size_t i = 0; i < G_N_ELEMENTS(counted); i++)
+        g_key_file_remove_group(run->figures, counted[i], NULL);
 }
 
 /* These are exact for tasks that were waited for, where samples can miss the end. */
@@ -99,10 +103,10 @@ void conclude_figures(const struct run *run)
     if (run->tally.admitted && run->tally.last_exit_us >= start_us &&
         (ready_us || run->kind != GUEST))
         figure_set(run->figures, "usage.run_seconds", run->tally.last_exit_us - start_us, "clock");
+    drop_late_counts(run);
     if (run->kind == GUEST) {
         add_boot(run);
         add_agents_figures(run);
-        drop_partial_exits(run);
     } else {
         add_tally(run);
     }
