@@ -119,10 +119,13 @@ void tally_job_terminated(const char *folder)
     store(fd, &tally);
 }
 
+/* Takes no lock: slurmstepd would wait for a collector that was stopped while it held one. */
 struct tally tally_read(const char *folder)
 {
     struct tally tally;
-    AUTO_CLOSE int fd = load(folder, &tally);
+    AUTO_CLOSE int fd = open_in(folder, JOB_TALLY, O_RDONLY);
+    if (fd < 0 || pread(fd, &tally, sizeof tally, 0) != sizeof tally)
+        memset(&tally, 0, sizeof tally);
     tally.job.name[sizeof tally.job.name - 1] = '\0';
     return tally;
 }
