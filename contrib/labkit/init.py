@@ -55,6 +55,8 @@ def _mount_files(lab: Layout) -> None:
     _run("mount", "--bind", lab.slurm_etc, "/etc/slurm")
     _run("mount", "--bind", lab.live / "extrausers", "/var/lib/extrausers")
     _run("mount", "--bind", lab.tmp, "/tmp")
+    # For the collector, as systemd would have. A kernel may lack it.
+    subprocess.run(["mount", "-t", "tracefs", "tracefs", "/sys/kernel/tracing"], check=False)
 
 
 def _make_network() -> None:

@@ -155,5 +155,9 @@ char *observation_json(const struct job *job, const struct run *run, const char 
             add_figure(top, run->figures, *group);
 
     g_autoptr(JsonNode) node = json_node_init_object(json_node_alloc(), top);
-    return json_to_string(node, FALSE);
+    g_autofree char *json = json_to_string(node, FALSE);
+    /* JSON-GLib 1.6 escapes every control character but this one. */
+    GString *text = g_string_new(json);
+    g_string_replace(text, "\x1f", "\\u001f", 0);
+    return g_string_free(text, FALSE);
 }

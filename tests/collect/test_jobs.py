@@ -26,6 +26,8 @@ while not os.path.exists("stop"):
 if child:
     os.wait()
 """
+# Makes a read and a write for each byte.
+CALLS = "dd if=/dev/zero of=/dev/null bs=1 count={} status=none"
 
 
 def observed(lab, job_id):
@@ -173,7 +175,7 @@ def test_a_guest_that_cannot_boot_is_a_refusal(lab):
 
 
 def test_an_array_task_keeps_an_odd_name_as_text(lab):
-    name = 'a"b\\ \x1b[2J ü\udcff'
+    name = 'a"b\\ \x1b[2J \x1f ü\udcff'
     job = lab.sbatch("true", "--array=7", f"--job-name={name}", "--tee-workload=w 1")
     described = observed(lab, f"{job.id}_7")["job"]
     assert described["name"] == name.replace("\udcff", "\N{REPLACEMENT CHARACTER}")
@@ -181,13 +183,29 @@ def test_an_array_task_keeps_an_odd_name_as_text(lab):
     assert "no record" in lab.run(["stee", "report", job.id], user="bob").stderr
 
 
-def test_a_profiled_job_has_its_system_calls_and_page_loads(lab):
-    if lab.run(["test", "-d", "/sys/kernel/tracing/events/raw_syscalls"], root=True).returncode:
+@pytest.fixture
+def tracepoints(lab):
+    if not lab.sandbox.path("/sys/kernel/tracing/events/raw_syscalls").exists():
         pytest.skip("this machine's kernel has no tracepoints for system calls")
-    # dd makes a read and a write for each byte. The other job's calls must not be counted.
-    script = "dd if=/dev/zero of=/dev/null bs=1 count={} status=none"
-    other = lab.submit("echo ready; " + script.format(10**9)).wait_for_output("ready")
-    job = lab.sbatch(script.format(1_000_000), "--tee-profile")
+
+
+def test_an_sgx_job_has_its_system_calls_and_epc_faults(lab, tracepoints):
+    job = lab.sbatch("enclave; " + CALLS.format(100_000), "--tee=sgx")
+    observation = observed(lab, job.id)
+    assert observation["outcome"] == "completed"
+    assert observation["platform"]["epc_bytes"] > 0
+    assert 200_000 <= observation["usage"]["syscalls"]["value"] < 250_000
+    # The stand-in device makes no enclave, so a kernel with kprobes sees no fault.
+    assert observation["enclave"]["created"] == {"source": "supervisor", "value": 0}
+    bound = {"source": "minor_faults", "value": observation["usage"]["minor_faults"]["value"]}
+    assert observation["enclave"]["epc_faults"] in (bound, {"source": "kprobe", "value": 0})
+    assert "EPC faults:" in lab.run(["stee", "report", job.id]).stdout
+    lab.assert_no_leaks(job)
+
+
+def test_a_profiled_job_has_its_own_system_calls_and_no_others(lab, tracepoints):
+    other = lab.submit("echo ready; " + CALLS.format(10**9)).wait_for_output("ready")
+    job = lab.sbatch(CALLS.format(1_000_000), "--tee-profile")
     other.cancel()
     observation = observed(lab, job.id)
     assert 2_000_000 <= observation["usage"]["syscalls"]["value"] < 2_050_000
