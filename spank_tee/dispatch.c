@@ -5,7 +5,10 @@
  */
 #include "plugin.h"
 
+#include "guest/channel/release.h"
+
 SPANK_PLUGIN(tee, 1)
+RELEASE_STAMP(" for Slurm " TEXT_OF(SLURM_VERSION_NUMBER));
 
 static bool is_submitting(void)
 {

@@ -13,6 +13,7 @@
 #include <sys/prctl.h>
 
 #include "guest/channel/environment.h"
+#include "guest/channel/protocol.h"
 #include "guest/channel/scope.h"
 
 #define MAX_ARGUMENTS 64
@@ -109,6 +110,7 @@ void step_post_opt(spank_t spank)
     if (step == SLURM_EXTERN_CONT)
         return;
     struct command command = node_command(spank, "admit");
+    add_number(&command, "protocol", PROTOCOL_VERSION);
     add_number(&command, "step", step);
     add_variable(&command, spank, "SLURM_JOB_PARTITION");
     add_variable(&command, spank, "SLURM_RESTART_COUNT");

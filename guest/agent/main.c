@@ -9,12 +9,15 @@
 #include <sys/stat.h>
 
 #include "encryption.h"
+#include "guest/channel/release.h"
 #include "guest/channel/router.h"
 #include "guest/channel/scope.h"
 
 #define MAX_OPEN_FILES (1024 * 1024)
 #define KLOG_READ_ALL 3
 #define KLOG_SIZE 10
+
+RELEASE_STAMP("");
 
 static void start_system(void)
 {
@@ -46,12 +49,15 @@ static struct frame receive_setup(int port, struct buffer *in)
     return setup;
 }
 
+static bool encrypted;
+
 static void require_encryption(const char *protection)
 {
     int size = klogctl(KLOG_SIZE, NULL, 0);
     AUTO_FREE char *log = or_abort(calloc(1, size > 0 ? size + 1 : 1));
     if (klogctl(KLOG_READ_ALL, log, size) < 0 || !encryption_active(log, protection))
         fail("its kernel does not report %s as active", protection);
+    encrypted = true;
 }
 
 /* Settings of the host's kernel that programs notice, as "PATH\nVALUE". */
@@ -85,6 +91,7 @@ static void report_ready(int port, int64_t kernel_ms)
 {
     struct buffer facts = {0};
     field_put(&facts, "kernel_ms", "%" PRId64, kernel_ms);
+    field_put(&facts, "encrypted", "%d", encrypted);
     frame_send(port, FRAME_FACTS, facts.data, buffer_size(&facts));
     frame_send(port, FRAME_READY, NULL, 0);
     buffer_free(&facts);

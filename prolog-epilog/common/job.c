@@ -112,6 +112,11 @@ void job_set(struct job *job, const char *group, const char *key, const char *va
     g_key_file_set_string(job->record, group, key, valid);
 }
 
+bool job_is_trial(const struct job *job)
+{
+    return strcmp(job->id, "4227858432") == 0;
+}
+
 bool job_is_emulated(const struct job *job)
 {
     return job_flag(job, "cluster", "emulation") &&

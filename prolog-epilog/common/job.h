@@ -38,6 +38,8 @@ uint64_t job_number(const struct job *job, const char *group, const char *key);
 bool job_flag(const struct job *job, const char *group, const char *key);
 void job_set(struct job *job, const char *group, const char *key, const char *value);
 
+/* `stee check --boot`, which has an id that Slurm never gives, no cgroup and no observation. */
+bool job_is_trial(const struct job *job);
 bool job_is_emulated(const struct job *job);
 /* What the job really has: its partition's protection, or "emulated". */
 const char *job_protection(const struct job *job);

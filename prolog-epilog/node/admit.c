@@ -103,6 +103,17 @@ static bool check_supervised(const struct job *job, bool recorded, GError **erro
     return true;
 }
 
+static bool check_release(const struct job *job, GHashTable *arguments, GError **error)
+{
+    if (g_ascii_strtoull(argument(arguments, "protocol"), NULL, 10) != PROTOCOL_VERSION)
+        return fail(error,
+                    "%s has parts of different releases of slurm-tee; run `stee check` there",
+                    g_get_host_name());
+    return job_number(job, "job", "protocol") == PROTOCOL_VERSION ||
+           fail(error, "the job began under a release of slurm-tee that the one now installed "
+                       "can't start steps for; submit it again");
+}
+
 static bool check_hardware(const struct job *job, const struct backend *backend, GError **error)
 {
     return !backend->cpu_flag || job_is_emulated(job) ||
@@ -162,6 +173,7 @@ static bool decide(struct job *job, GHashTable *arguments, struct buffer *out, G
     }
     if (!check_options(job, arguments, error) || !check_hardware(job, backend, error) ||
         (backend->kind && !check_supervised(job, recorded, error)) ||
+        (backend->kind && !check_release(job, arguments, error)) ||
         !check_container(job, backend, arguments, error))
         return false;
     describe_tasks(job, backend, arguments, out);

@@ -40,7 +40,8 @@ bool tear_down(const char *job_id, GError **error)
     job_load(job, NULL);
     collect_stop(job);
     stop_supervisor(job);
-    collect_finish(job);
+    if (!job_is_trial(job))
+        collect_finish(job);
     g_auto(GStrv) cgroups = g_key_file_get_string_list(job->record, "job", "cgroups", NULL, NULL);
     if (cgroups && !cgroup_remove(cgroups, error))
         return false;

@@ -5,6 +5,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "guest/channel/release.h"
+
+RELEASE_STAMP("");
+
 static const struct {
     const char *name;
     verb *run;

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "guest/channel/protocol.h"
 #include "guest/channel/scope.h"
 
 #define OPTION_PREFIX "SPANK_STEE_"
@@ -25,6 +26,7 @@ static void record_slurm_facts(struct job *job)
         if (g_getenv(facts[i][1]))
             job_set(job, "job", facts[i][0], g_getenv(facts[i][1]));
     g_key_file_set_int64(job->record, "job", "started_us", g_get_real_time());
+    g_key_file_set_integer(job->record, "job", "protocol", PROTOCOL_VERSION);
 }
 
 static void record_options(struct job *job)

@@ -56,9 +56,15 @@ static _Noreturn void become_supervisor(const struct job *job, int lock, int lis
 
 static bool start_supervisor(struct job *job, GError **error)
 {
-    if (!enter_cgroup(job, error))
+    if (job_is_trial(job)) {
+        job_set(job, "allocation", "nodes", "1"); /* so that nobody asks Slurm */
+        if (!job_save(job, error))
+            return false;
+    } else if (enter_cgroup(job, error)) {
+        collect_start(job);
+    } else {
         return false;
-    collect_start(job);
+    }
     /* Relays queue on the socket while the guest boots. */
     uid_t user = job_number(job, "job", "uid");
     umask(077);
