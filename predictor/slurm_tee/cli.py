@@ -14,19 +14,24 @@ def _command_names() -> list[str]:
     return sorted(f.removesuffix(".py") for f in files if f.endswith(".py") and f[0] != "_")
 
 
-def main(argv: list[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
+def parser(wanted: str | None = None) -> argparse.ArgumentParser:
+    """For the command that is wanted, or for all if it is none of them."""
     parser = argparse.ArgumentParser(prog="stee", description="Confidential computing for Slurm.")
     parser.add_argument("--version", action="version", version=f"stee {__version__}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     names = _command_names()
-    for name in argv[:1] if argv and argv[0] in names else names:
+    for name in [wanted] if wanted in names else names:
         module = importlib.import_module(f"{commands.__name__}.{name}")
         about = module.__doc__ or ""
         subparser = subparsers.add_parser(name, help=about.partition("\n")[0], description=about)
         module.configure(subparser)
         subparser.set_defaults(run=module.run)
-    args = parser.parse_args(argv)
+    return parser
+
+
+def main(argv: list[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    args = parser(argv[0] if argv else None).parse_args(argv)
     try:
         return int(args.run(args))
     except (UserError, OSError) as error:

@@ -1,6 +1,7 @@
-"""Check tee.conf, or put it into force.
+"""Propose a configuration for this node, check tee.conf, or put it into force.
 
-The nodes and the controller read only what `apply` last wrote, so a broken edit changes nothing.
+Without an action it detects. The nodes and the controller read only what `apply` last wrote, so a
+broken edit changes nothing.
 """
 
 import argparse
@@ -9,26 +10,48 @@ from collections.abc import Collection
 from pathlib import Path
 
 from slurm_tee import paths
-from slurm_tee.config import Site, applied, slurm_conf
-from slurm_tee.config.parse import parse
+from slurm_tee.config import Site, applied, slurm_conf, values
+from slurm_tee.config.parse import parse, parse_file
+from slurm_tee.config.protections import PROTECTIONS
 from slurm_tee.errors import UserError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
+    actions = parser.add_subparsers(dest="action", metavar="ACTION")
+
+    def add(name: str, about: str) -> argparse.ArgumentParser:
+        action = actions.add_parser(name, help=about, description=about)
+        action.add_argument(
+            "--slurm-conf",
+            metavar="FILE",
+            help="default: $SLURM_CONF, or else /etc/slurm/slurm.conf",
+        )
+        return action
+
+    detect = add("detect", "print the lines that this node's TEE needs in each file")
+    detect.add_argument("--patch", action="store_true", help="print them for `patch -d / -p1`")
+    detect.add_argument("--node", metavar="NAME", help="this machine's name in slurm.conf")
+    detect.add_argument(
+        "--partition", type=values.name, metavar="NAME", help="default: a new one, amd or intel"
+    )
+    detect.add_argument(
+        "--protection",
+        type=str.lower,
+        choices=[name for name in PROTECTIONS if name != "none"],
+        help="default: the strongest that is turned on",
+    )
+    detect.add_argument(
+        "--emulate",
+        action="store_true",
+        help="set up a trial without the hardware; its jobs are not protected",
+    )
+    parser.set_defaults(**vars(detect.parse_args([])))
     for name, about in [
         ("check", "name every mistake, and change nothing"),
         ("apply", "check, then write the files that the nodes and the controller read"),
     ]:
-        action = actions.add_parser(name, help=about, description=about)
-        action.add_argument(
+        add(name, about).add_argument(
             "file", nargs="?", default=f"{paths.CONF_DIR}/tee.conf", help="default: %(default)s"
-        )
-        action.add_argument(
-            "--slurm-conf",
-            metavar="FILE",
-            default=slurm_conf.default_file(),
-            help="default: %(default)s",
         )
 
 
@@ -54,8 +77,34 @@ def _keep_protected(site: Site, before: Site, existing: Collection[str] | None, 
                 )
 
 
+def _detect(args: argparse.Namespace) -> int:
+    from slurm_tee.config import detect
+    from slurm_tee.config.machine import Machine
+    from slurm_tee.config.slurm_setup import SlurmSetup
+
+    machine = Machine()
+    print(*(f"# {name}: {value}" for name, value in machine.summary().items()), sep="\n")
+    offer = detect.offer_of(machine, args.protection, args.emulate)
+    slurm = SlurmSetup(args.slurm_conf)
+    file = Path(paths.CONF_DIR, "tee.conf")
+    site = parse_file(file, slurm.partitions) if file.exists() else parse("", str(file))
+    edits = detect.propose(
+        machine, slurm, site, args.node or slurm.own_name(), offer, args.partition
+    )
+    changes = edits.as_patch() if args.patch else edits.as_lines()
+    sys.stdout.flush()
+    sys.stdout.buffer.write(changes.encode(errors="surrogateescape"))
+    if not changes:
+        _note("the files have these lines already")
+    for task in edits.by_hand:
+        _note(f"by hand: {task}")
+    return 0
+
+
 def run(args: argparse.Namespace) -> int:
-    text = Path(args.file).read_text(encoding="utf-8-sig", errors="surrogateescape")
+    args.slurm_conf = args.slurm_conf or slurm_conf.default_file()
+    if args.action in (None, "detect"):
+        return _detect(args)
     try:
         before = applied.load_applied()
     except UserError:
@@ -66,7 +115,7 @@ def run(args: argparse.Namespace) -> int:
     except OSError as error:
         existing, memory = None, before.memory
         _note(f"not checked against Slurm's partitions: {error}; name its file with --slurm-conf")
-    site = parse(text, args.file, existing)
+    site = parse_file(args.file, existing)
     site.memory = memory
     _keep_protected(site, before, existing, args.file)
     if site.cluster["emulation"]:

@@ -22,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--node",
         default=os.uname().nodename.partition(".")[0],
-        help="this node's name in the metrics (default: %(default)s)",
+        help="this node's name in the metrics (default: its host name)",
     )
 
 

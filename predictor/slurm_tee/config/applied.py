@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 from slurm_tee import paths
+from slurm_tee.config.keys import NAMED, REQUIRED, keys
 from slurm_tee.config.protections import PROTECTIONS
 from slurm_tee.config.site import Section, Site
 from slurm_tee.errors import UserError
@@ -97,13 +98,23 @@ def write_applied(site: Site) -> None:
     publish(folder() / "site.json", json.dumps(stored, indent=2).encode())
 
 
+def _with_new_keys(site: Site) -> Site:
+    """After an upgrade, and until the next `apply`, a new key has its default."""
+    for key in (key for key in keys() if key.default is not REQUIRED):
+        named = key.section in NAMED
+        for section in site.named(key.section).values() if named else [getattr(site, key.section)]:
+            if not key.protections or section["protection"] in key.protections:
+                section.setdefault(key.name, key.default)
+    return site
+
+
 def load_applied() -> Site:
     file = folder() / "site.json"
     try:
         stored = json.loads(file.read_bytes())
         if stored["format"] != FORMAT:
             raise UserError(f"{file} is from another release; run `stee config apply`")
-        return Site(**stored["site"])
+        return _with_new_keys(Site(**stored["site"]))
     except FileNotFoundError:
         raise UserError(f"{file} is missing; run `stee config apply`") from None
     except (ValueError, KeyError, TypeError):

@@ -6,6 +6,7 @@ configparser is no help here: it forgets line numbers, and joins an indented lin
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from slurm_tee.config.keys import NAMED, REQUIRED, Key, keys
 from slurm_tee.config.protections import LEVELS
@@ -142,3 +143,8 @@ def parse(text: str, source: str, slurm_partitions: Collection[str] | None = Non
     if mistakes:
         raise UserError("\n".join(f"{source}:{line}: {what}" for line, what in sorted(mistakes)))
     return site
+
+
+def parse_file(file: str | Path, slurm_partitions: Collection[str] | None = None) -> Site:
+    text = Path(file).read_text(encoding="utf-8-sig", errors="surrogateescape")
+    return parse(text, str(file), slurm_partitions)

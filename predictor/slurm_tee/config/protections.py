@@ -18,6 +18,9 @@ PROTECTIONS = {
     "sgx": Protection("sgx", ("sgx",), "high"),
 }
 
+# What Slurm counts on a node of each kind: key slots, and MiB of EPC.
+GRES = {"sev": "tee_asid", "sgx": "tee_epc"}
+
 # Lowest first. No partition serves `restricted` by itself: that takes a sealed job.
 LEVELS = ("none", "low", "medium", "high", "restricted")
 

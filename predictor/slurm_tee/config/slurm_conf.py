@@ -1,6 +1,7 @@
-"""What tee.conf must agree with in slurm.conf.
+"""Reads slurm.conf, and the files beside it that share its syntax.
 
-The file is read, not the controller: a TEE partition has to be applied before Slurm opens it.
+The files are read, not the controller: a TEE partition has to be applied before Slurm opens it,
+and a node's health must not depend on the controller's.
 """
 
 import os
@@ -9,7 +10,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from slurm_tee import paths
+
 _MAX_DEPTH = 16
+_CONFIGLESS = "/run/slurm/conf/slurm.conf"
 
 
 class SlurmConf(NamedTuple):
@@ -17,31 +21,56 @@ class SlurmConf(NamedTuple):
     memory: dict[str, int]  # DefMemPerCPU and its like, under the names that Lua uses
 
 
+class Line(NamedTuple):
+    file: Path
+    number: int  # where it starts, if it is continued
+    pairs: dict[str, str]  # the keys are in lower case
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.number}"
+
+
 def default_file() -> str:
-    return os.environ.get("SLURM_CONF") or "/etc/slurm/slurm.conf"
+    usual = ["/etc/slurm/slurm.conf", f"{paths.SLURM_PREFIX}/etc/slurm.conf", _CONFIGLESS]
+    return os.environ.get("SLURM_CONF") or next(filter(os.path.exists, usual), usual[0])
 
 
-def _lines(file: Path, found: dict[str, str], depth: int = 0) -> Iterator[str]:
-    if depth > _MAX_DEPTH:
-        raise OSError(f"{file} includes itself")
-    text = re.sub(r"(?<!\\)#.*", "", file.read_text(errors="replace"))
-    for line in re.sub(r"\\[ \t]*\n", "", text).splitlines():
-        if include := re.match(r"\s*include\s+(\S+)", line, re.IGNORECASE):
-            name = include[1].replace("%c", found.get("clustername", "").lower())
-            yield from _lines(file.parent / name, found, depth + 1)
-        else:
-            yield line
+def _joined(file: Path) -> Iterator[tuple[int, str]]:
+    start, text = 0, ""
+    for number, raw in enumerate([*file.read_text(errors="replace").split("\n"), ""], 1):
+        line = re.sub(r"(?<!\\)#.*", "", raw).rstrip()
+        start, text = start or number, text + line.removesuffix("\\")
+        if not line.endswith("\\"):
+            yield start, text
+            start, text = 0, ""
+
+
+def lines(file: Path) -> list[Line]:
+    """Those that set something, with included files in their places."""
+    found: list[Line] = []
+
+    def add(file: Path, depth: int) -> None:
+        if depth > _MAX_DEPTH:
+            raise OSError(f"{file} includes itself")
+        for number, text in _joined(file):
+            if include := re.match(r"\s*include\s+(\S+)", text, re.IGNORECASE):
+                names = (line.pairs["clustername"] for line in found if "clustername" in line.pairs)
+                add(file.parent / include[1].replace("%c", next(names, "").lower()), depth + 1)
+            elif pairs := re.findall(r'(\w+)\s*=\s*"?([^\s"]*)', text):
+                found.append(Line(file, number, {key.lower(): value for key, value in pairs}))
+
+    add(file, 0)
+    return found
 
 
 def read(file: str) -> SlurmConf:
     partitions = []
     found: dict[str, str] = {}
-    for line in _lines(Path(file), found):
-        pairs = {key.lower(): value for key, value in re.findall(r'(\w+)\s*=\s*"?([^\s"]*)', line)}
-        if "partitionname" not in pairs:
-            found.update(pairs)
-        elif pairs["partitionname"].upper() != "DEFAULT":
-            partitions.append(pairs["partitionname"])
+    for line in lines(Path(file)):
+        if "partitionname" not in line.pairs:
+            found.update(line.pairs)
+        elif line.pairs["partitionname"].upper() != "DEFAULT":
+            partitions.append(line.pairs["partitionname"])
     memory = {
         f"{kind}_mem_per_{unit}": int(value)
         for kind in ("def", "max")
