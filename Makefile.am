@@ -14,6 +14,7 @@ AM_CFLAGS = -std=gnu11 -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -fs
 substitute = sed -e 's|@teeconfdir[@]|$(teeconfdir)|g' -e 's|@teerundir[@]|$(teerundir)|g' \
 	-e 's|@teestatedir[@]|$(teestatedir)|g' -e 's|@pkglibdir[@]|$(pkglibdir)|g' \
 	-e 's|@pkglibexecdir[@]|$(pkglibexecdir)|g' -e 's|@pkgdatadir[@]|$(pkgdatadir)|g' \
+	-e 's|@bindir[@]|$(bindir)|g' -e 's|@SLURM_PREFIX[@]|$(SLURM_PREFIX)|g' \
 	-e 's|@PYTHON[@]|$(PYTHON)|g' -e 's|@VERSION[@]|$(VERSION)|g'
 
 CLEANFILES =
@@ -26,6 +27,7 @@ include guest/local.mk
 include prolog-epilog/local.mk
 include prolog-epilog/collect/local.mk
 include prolog-epilog/sgx/local.mk
+include contrib/packaging/local.mk
 
 dist-hook:
 	find $(distdir) -name __pycache__ -prune -exec rm -rf {} +

@@ -26,5 +26,9 @@ PKG_CHECK_MODULES([NUMA], [numa])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
 
+AC_PATH_PROG([MD2MAN], [go-md2man])
+AS_IF([test -z "$MD2MAN"], [AC_MSG_WARN([go-md2man is missing, so there will be no man pages])])
+AM_CONDITIONAL([HAVE_MD2MAN], [test -n "$MD2MAN"])
+
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

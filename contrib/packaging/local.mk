@@ -1,0 +1,32 @@
+EXTRA_DIST += contrib/completion contrib/monitoring contrib/packaging contrib/systemd docs
+
+pkglibexec_SCRIPTS += health-check
+CLEANFILES += health-check
+health-check: contrib/packaging/health-check.in Makefile
+	$(AM_V_GEN)$(substitute) $< >$@
+
+completiondir = $(datadir)/bash-completion/completions
+completion_DATA = contrib/completion/stee
+
+unitdir = $(prefix)/lib/systemd/system
+sysusers_file = $(prefix)/lib/sysusers.d/slurm-tee.conf
+
+install-data-hook:
+	install -D -m 644 -t '$(DESTDIR)$(unitdir)' $(srcdir)/contrib/systemd/*.service
+	install -D -m 644 $(srcdir)/contrib/systemd/slurm-tee.sysusers '$(DESTDIR)$(sysusers_file)'
+	install -D -m 644 -t '$(DESTDIR)$(docdir)' $(srcdir)/docs/*.md
+	install -D -m 644 -t '$(DESTDIR)$(pkgdatadir)/monitoring' $(srcdir)/contrib/monitoring/*
+
+uninstall-hook:
+	rm -f '$(DESTDIR)$(unitdir)'/stee-*.service '$(DESTDIR)$(sysusers_file)'
+	rm -rf '$(DESTDIR)$(docdir)' '$(DESTDIR)$(pkgdatadir)/monitoring'
+
+if HAVE_MD2MAN
+manual_pages = stee.1 tee.conf.5 slurm-tee.7
+nodist_man_MANS = $(manual_pages)
+CLEANFILES += $(manual_pages)
+$(manual_pages): contrib/packaging/manual.py docs/configuration.md spank_tee/options.c \
+		predictor/slurm_tee/commands
+	$(AM_V_GEN)PYTHONPATH=$(srcdir)/predictor $(PYTHON) -B $(srcdir)/contrib/packaging/manual.py $@ \
+		>$@.md && $(MD2MAN) -in $@.md -out $@ && rm $@.md
+endif
