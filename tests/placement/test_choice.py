@@ -66,6 +66,30 @@ def test_a_burst_spills_over_before_the_next_table(rig):
     assert (held, burst) == (["snp"] * 4, ["snp", "snp", "sgx", "sgx"])
 
 
+def test_an_array_goes_where_its_last_task_ends_first(rig):
+    rig.publish(running("snp", 3600, cpus=64), nodes=[node("snp", 64, 10**6)])
+    job = {"time_limit": 60, "priority": 0}
+    for tasks in [None, "1-2", "7,9", "0-999%2", "1-1000:500"]:
+        assert rig.either(array_inx=tasks, **job)["partition"] == "sgx"
+    for tasks in ["0-999", "1-3,5,10-30:10", "0-999%8"]:
+        assert rig.either(array_inx=tasks, **job)["partition"] == "snp"
+
+
+def test_an_array_counts_against_the_jobs_that_follow_it(rig):
+    rig.publish()
+    assert rig.submit(tee="sev-snp", array_inx="1-100", time_limit=60)["partition"] == "snp"
+    assert rig.either(time_limit=60)["partition"] == "sgx"
+
+
+def test_a_limit_below_the_past_runs_means_a_shorter_run(rig):
+    rig.ran("align", "none", 36000)
+    rig.partitions["snp"]["max_time"] = 120
+    rig.publish()
+    job = {"tee": "sev-snp", "name": "align", "min_mem_per_node": 512}
+    assert "warning" not in rig.submit(time_limit=10, **job).said
+    assert "run=616." in rig.submit(time_limit=10, **job)["admin_comment"]
+
+
 def test_a_partition_with_no_node_in_service_is_the_last_resort(rig):
     rig.publish(nodes=[node("snp", up=False)])
     assert rig.either(min_mem_per_node=8192)["partition"] == "sgx"

@@ -111,6 +111,18 @@ local function steps_of(row)
   return row.steps
 end
 
+-- Where the first step of at least that size begins, or else the last. Long strides come first.
+local function step_for(steps, mib)
+  local at = 1
+  while steps[at + 45] and steps[at + 40] < mib do
+    at = at + 45
+  end
+  while steps[at + 5] and steps[at] < mib do
+    at = at + 5
+  end
+  return at
+end
+
 -- Slowdowns age well, so a stale table still gives them.
 function Forecast:predict(name, protection, cpus, mib, runs)
   local partition = self.published.partitions[name]
@@ -124,13 +136,11 @@ function Forecast:predict(name, protection, cpus, mib, runs)
   while rows[row + 1] and rows[row].cpus < cpus do
     row = row + 1
   end
-  local steps, at = steps_of(rows[row]), 1
+  local steps = steps_of(rows[row])
   if #steps == 0 then
     return nil
   end
-  while steps[at + 5] and steps[at] < mib do
-    at = at + 5
-  end
+  local at = step_for(steps, mib)
   local prediction = {
     slowdown = steps[at + 1],
     high = steps[at + 2],

@@ -40,6 +40,20 @@ function M.cpus(job)
   return math.max(per_node, M.number(job.min_cpus) or 1), per_node
 end
 
+-- How many tasks of an array such as 1-9:2,12%4 could run at once, or 1 for an ordinary job.
+function M.copies(job)
+  local tasks = job.array_inx
+  if not tasks then
+    return 1
+  end
+  local count = 0
+  for first, last, step in tasks:match("^[^%%]*"):gmatch("(%d+)%-?(%d*):?(%d*)") do
+    local span = (tonumber(last) or tonumber(first)) - tonumber(first)
+    count = count + math.floor(span / math.max(1, tonumber(step) or 1)) + 1
+  end
+  return math.max(1, math.min(count, tonumber(tasks:match("%%0*([1-9]%d*)") or count)))
+end
+
 function M.needs_several_nodes(job)
   local nodes, listed = job.min_nodes or NO_VAL, job.req_nodes or ""
   local tasks_per_node = short(job.ntasks_per_node) or 0

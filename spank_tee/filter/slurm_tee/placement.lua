@@ -14,6 +14,36 @@ local CLOSE = 1.1
 -- The order without a table: by what each kind usually costs.
 local KIND_ORDER = { native = 1, sev = 2, sgx = 3 }
 
+-- Every field is named here, or Lua would rebuild the table several times as it grows.
+local function new_candidate(name, row, partition)
+  return {
+    name = name,
+    row = row, -- of the policy
+    partition = partition, -- Slurm's record
+    reason = nil, -- set, with why_not, if it is not eligible
+    why_not = nil,
+    doubtful = nil, -- why it is a last resort
+    native_memory = nil,
+    mib = nil, -- the job's own
+    memory = nil, -- to ask for, if a guest's needs change it
+    total = nil, -- MiB, with those needs
+    cpus = nil,
+    node_cpus = nil, -- to ask for, if a guest's needs change it
+    gres = nil,
+    count = nil, -- of that GRES
+    max_time = nil,
+    wanted_time = nil, -- minutes, stretched but not yet cut to max_time
+    time = nil,
+    time_min = nil,
+    prediction = nil,
+    share = nil, -- of the partition
+    wait = nil, -- seconds, as is run
+    run = nil,
+    guessed = nil, -- whether run rests on UNKNOWN_SECONDS
+    overruns = nil,
+  }
+end
+
 local function set_time(request, candidate, site)
   local prediction = candidate.prediction
   candidate.time, candidate.time_min = request.time, request.time_min
@@ -39,12 +69,19 @@ local function estimate(request, candidate, site, forecast, runs)
   candidate.wait, candidate.share =
     forecast:wait(name, candidate.cpus, candidate.total, candidate.count)
   if prediction then
-    local native = prediction.native or (request.time and request.time * 60)
+    local limit = request.time and request.time * 60
+    -- Limits are generous, so past runs say more. But a shorter limit means a smaller input.
+    local native = prediction.native and math.min(prediction.native, limit or math.huge) or limit
     candidate.run = prediction.startup + (native or UNKNOWN_SECONDS) * prediction.slowdown
     candidate.guessed = not native
     if native and candidate.run > candidate.max_time * 60 then
       candidate.overruns = true
       candidate.doubtful = candidate.doubtful or "the job may outlast its time limit"
+    end
+    -- The tasks of an array that don't fit at once wait for one another.
+    if candidate.wait and request.copies > 1 then
+      local waves = math.ceil(request.copies * candidate.share - 1e-6)
+      candidate.wait = candidate.wait + (math.max(1, waves) - 1) * candidate.run
     end
   end
   if not job.starts_jobs(candidate.partition) or candidate.wait == math.huge then
@@ -90,7 +127,7 @@ function M.choose(request, names, part_list, site, forecast)
   local runs = forecast:runs(request.uid, request.workload)
   local candidates, best = {}, nil
   for index, name in ipairs(names) do
-    local candidate = { name = name, row = policy.row(site, name), partition = part_list[name] }
+    local candidate = new_candidate(name, policy.row(site, name), part_list[name])
     candidates[index] = candidate
     if
       eligibility.check(request, candidate, site, forecast)

@@ -79,6 +79,7 @@ local function read_request(site, job_desc, options, wanted, chosen)
     needs = wanted,
     chosen = chosen,
     exclusive = job_desc.shared == 0,
+    copies = job.copies(job_desc),
     uid = job_desc.user_id,
     workload = options.tee_workload or job_desc.name or "",
     memory = resources.memory(tonumber(earlier.mem or ""), tonumber(earlier.mem_per_cpu or ""))
@@ -218,7 +219,7 @@ function M.run(site, current_forecast, job_desc, part_list)
   apply(job_desc, request, placed)
   if best.share and best.run and starts_soon(job_desc) then
     for _, candidate in ipairs(placed) do
-      forecast:add(candidate.name, (candidate.share or 0) / #placed, best.run)
+      forecast:add(candidate.name, (candidate.share or 0) * request.copies / #placed, best.run)
     end
   end
   slurm.log_user("tee: %s", text)
