@@ -4,10 +4,12 @@ import importlib.util
 import json
 import sys
 import time
+import types
 
 import pytest
 
 from harness import wait_for
+from slurm_tee import cluster
 
 PROGRAM = """
 import importlib, json, sys
@@ -26,6 +28,12 @@ def read(request, lab):
         folders.append(f"{spec.submodule_search_locations[0]}/..")
     argv = [sys.executable, "-c", PROGRAM, request.param, *folders]
     return lambda: json.loads(lab.output(argv, env={"SQUEUE_PARTITION": "none"}))
+
+
+def test_a_pyslurm_that_is_too_old_gives_way_to_the_commands(monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "pyslurm", types.ModuleType("pyslurm"))
+    assert cluster._reader.__wrapped__() is cluster.commands.read
+    assert "pyslurm doesn't load" in caplog.text
 
 
 def test_a_reader_sees_nodes_and_the_jobs_in_the_way(lab, read):

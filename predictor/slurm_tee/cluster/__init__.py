@@ -18,7 +18,7 @@ def _reader() -> Callable[[], Snapshot]:
     try:
         from slurm_tee.cluster import bindings
     except ImportError as error:
-        if error.name != "pyslurm":
+        if not isinstance(error, ModuleNotFoundError) or error.name != "pyslurm":
             log.warning("pyslurm doesn't load (%s); using Slurm's commands", error)
         return commands.read
     return bindings.read

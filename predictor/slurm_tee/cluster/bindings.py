@@ -2,7 +2,8 @@
 
 from typing import Any
 
-import pyslurm  # type: ignore[import-not-found]
+# Releases before 23.2.1 lack these, and the ImportError then selects Slurm's commands.
+from pyslurm import Jobs, Nodes, RPCError  # type: ignore[import-not-found]
 
 from slurm_tee.cluster import snapshot
 from slurm_tee.cluster.snapshot import Job, Node, Snapshot
@@ -43,8 +44,8 @@ def _job(job: Any) -> Job:
 
 def read() -> Snapshot:
     try:
-        nodes, jobs = pyslurm.Nodes.load().values(), pyslurm.Jobs.load().values()
-    except pyslurm.RPCError as error:
+        nodes, jobs = Nodes.load().values(), Jobs.load().values()
+    except RPCError as error:
         raise UserError(f"Slurm's controller can't be asked: {error}") from None
     return Snapshot(
         [_node(node) for node in nodes if node.partitions],
