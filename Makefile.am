@@ -28,6 +28,7 @@ include prolog-epilog/local.mk
 include prolog-epilog/collect/local.mk
 include prolog-epilog/sgx/local.mk
 include contrib/packaging/local.mk
+include tests/c/local.mk
 
 dist-hook:
 	find $(distdir) -name __pycache__ -prune -exec rm -rf {} +

@@ -195,7 +195,7 @@ bool run_hypervisor(const struct part_context *context, GError **error)
                                     .cache =
                                         open(CAPABILITY_CACHE, O_RDWR | O_CREAT | O_CLOEXEC, 0600),
                                     .cache_copy = copy};
-    if (!isolate_hypervisor(job, kvm, error))
+    if (!isolate_hypervisor(job, error))
         return false;
     borrow_cache(&hypervisor);
     if (!open_driver(&hypervisor, error))

@@ -37,17 +37,17 @@ static bool make_private_mounts(const char *private, GError **error)
            fail_errno(error, "can't hide the cgroups from libvirt");
 }
 
-bool isolate_hypervisor(const struct job *job, bool kvm, GError **error)
+bool isolate_hypervisor(const struct job *job, GError **error)
 {
     const char *private = job_path(job, PRIVATE);
     bool real = !job_is_emulated(job);
     gid_t group = 0;
     if (!guests_group(job, &group, error) || !make_private_mounts(private, error) ||
-        (kvm && !grant_device(private, "/dev/kvm", group, error)) ||
+        !grant_device(private, "/dev/kvm", group, error) ||
         (real && !grant_device(private, "/dev/sev", group, error)))
         return false;
     /* SEV pins all of the guest's memory. The job's cgroup still limits it. */
-    if (setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY}) && real && kvm)
+    if (setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY}) && real)
         return fail_errno(error, "can't lift the limit on locked memory");
     if (setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}))
         return fail_errno(error, "can't turn core dumps off");

@@ -18,7 +18,7 @@ int accept_qemu(int listener);
 part_body run_hypervisor, run_tasks, run_commands, run_files;
 
 /* isolation.c: gives this process what QEMU needs, then takes root away. */
-bool isolate_hypervisor(const struct job *job, bool kvm, GError **error);
+bool isolate_hypervisor(const struct job *job, GError **error);
 
 /* setup.c: the fields of FRAME_SETUP. */
 bool describe_job(const struct job *job, struct buffer *out, GError **error);

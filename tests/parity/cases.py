@@ -20,11 +20,13 @@ PROCESS = {
     "exit status": "exit 42",
     "death by signal": "kill -SEGV $$",
     "missing interpreter": "echo '#!/no/such' >s; chmod +x s; ./s 2>/dev/null; echo $?",
-    "orphans are reaped": "(sleep 0.1 & echo $! >/dev/shm/$$); p=$(cat /dev/shm/$$); rm /dev/shm/$$;"
+    "orphans are reaped": "(sleep 0.1 & echo $! >/dev/shm/$$); p=$(cat /dev/shm/$$);"
+    " rm /dev/shm/$$;"
     " while [ -e /proc/$p ]; do sleep 0.1; done; echo gone",
     "background job outlives the script": "sleep 1000 & echo started",
     "user namespaces": "unshare -Ur id -u",
-    "devices": "head -c 4 /dev/zero | od -An; head -c 9 /dev/urandom | wc -c; echo x 2>&1 >/dev/full",
+    "devices": "head -c 4 /dev/zero | od -An; head -c 9 /dev/urandom | wc -c;"
+    " echo x 2>&1 >/dev/full",
 }
 
 STDIO = {
@@ -37,7 +39,8 @@ STDIO = {
 
 FILES = {
     "write and append": "echo a >f; echo b >>f; cat f; echo c >f; truncate -s 5000 g; cp g h",
-    "large file": "seq 600000 >f; sha256sum f; tail -c 7 f; dd if=f of=g bs=4097 skip=3 status=none",
+    "large file": "seq 600000 >f; sha256sum f; tail -c 7 f;"
+    " dd if=f of=g bs=4097 skip=3 status=none",
     "odd names": "touch -- -x $'new\\nline' $'\\xff' 'a b' $(printf 'n%.0s' {1..255}); ls -b",
     "many names": "mkdir d; cd d; touch {1..700}; ls | wc -l; rm {1..700..2}; ls | sha1sum",
     "rename": "mkdir -p a/b; echo 1 >a/b/f; echo 2 >g; cd a/b; mv ../../a ../../c; cat f;"
@@ -47,17 +50,21 @@ FILES = {
     "unlinked open file": "exec 3<>f; rm f; echo kept >&3; cat /proc/self/fd/3;"
     " stat -L -c %h:%s /proc/self/fd/3; ls",
     "permissions": "touch f; chmod 400 f; (echo x >f) 2>/dev/null; echo $?; [ -w f ]; echo $?;"
-    " cat /etc/shadow; touch /etc/new; chown root f; chgrp research f; stat -c %G f; ./f 2>/dev/null",
-    "setgid folder": "mkdir d; chgrp research d; chmod g+s d; mkdir d/e; touch d/e/f; stat -c %G d/e/f",
+    " cat /etc/shadow; touch /etc/new; chown root f; chgrp research f; stat -c %G f;"
+    " ./f 2>/dev/null",
+    "setgid folder": "mkdir d; chgrp research d; chmod g+s d; mkdir d/e; touch d/e/f;"
+    " stat -c %G d/e/f",
     "errors": "mkdir d; touch d/f; rmdir d; mkdir d; cat d; ln d e; mv d d/x; cat d/f/g; cat no",
     "times": "touch -d @1000000000.123456789 f; cp -p f g; ln -s f l; touch -h -d @5 l;"
     " stat -c %.9Y f g l",
-    "sparse file": "truncate -s 1M f; echo x >>f; cp --sparse=always f g; cmp f g; fallocate -l 9000 h",
+    "sparse file": "truncate -s 1M f; echo x >>f; cp --sparse=always f g; cmp f g;"
+    " fallocate -l 9000 h",
     "archive": "tar -C /usr/share -cf t.tar common-licenses; tar xf t.tar; rm t.tar;"
     " diff -r common-licenses /usr/share/common-licenses",
     "walk": "find /usr/include/linux -printf '%p %s %m %y\\n' | sort | sha1sum",
     "new program": "cp /usr/bin/echo p; ./p one; cp /usr/bin/printf p; ./p '%s\\n' two; rm p",
-    "parallel appends": "for w in 1 2 3; do (for i in {1..40}; do echo $w.$i >>f; done) & done; wait;"
+    "parallel appends": "for w in 1 2 3; do (for i in {1..40}; do echo $w.$i >>f; done) & done;"
+    " wait;"
     " sort -o f f",
     "named pipe": "mkfifo p; echo through >p & cat p; wait",
     "temporary files": "f=$(mktemp); echo 1 >$f; mv $f kept; d=$(mktemp -d -p /dev/shm); rmdir $d",
@@ -66,7 +73,8 @@ FILES = {
     " for i in {1..20}; do flock -n l true || echo busy; done",
     "sqlite": "sqlite3 db 'create table t(x); insert into t values (1), (2)';"
     " sqlite3 db 'select sum(x) from t'; rm db",
-    "sqlite in wal mode": "sqlite3 db 'pragma journal_mode=wal; create table t(x)'; for w in 1 2; do"
+    "sqlite in wal mode": "sqlite3 db 'pragma journal_mode=wal; create table t(x)'; for w in 1 2;"
+    " do"
     " for i in {1..5}; do sqlite3 -cmd '.timeout 60000' db 'insert into t values (1)'; done & done;"
     " wait; sqlite3 db 'select count(*) from t; pragma integrity_check'; rm db",
     "record locks": python("""
@@ -132,22 +140,27 @@ STEPS = {
     "tasks": "srun --overlap -n2 sh -c 'echo $SLURM_PROCID $(nproc)' | sort",
     "step status": "srun --overlap -n1 sh -c 'exit 3' 2>/dev/null; echo $?",
     "step stdin": "seq 3 | srun --overlap -n1 tac",
-    "step in a temporary folder": "cd $(mktemp -d); echo here >f; srun --overlap -n1 cat f; rm -r $PWD",
-    "step environment": "LD_LIBRARY_PATH=/x A=$'1\\n2' srun --overlap -n1 sh -c 'echo $LD_LIBRARY_PATH $A'",
+    "step in a temporary folder": "cd $(mktemp -d); echo here >f; srun --overlap -n1 cat f;"
+    " rm -r $PWD",
+    "step environment": "LD_LIBRARY_PATH=/x A=$'1\\n2' srun --overlap -n1"
+    " sh -c 'echo $LD_LIBRARY_PATH $A'",
     "step limits": "ulimit -Sn 321; umask 077; srun --overlap -n1 bash -c 'ulimit -n; umask'",
     "path lookup": "mkdir bin; printf '#!/bin/sh\\necho ${0#$PWD}' >bin/p; chmod +x bin/p;"
-    " PATH=$PWD/bin:$PATH srun --overlap -n1 p; srun --overlap -n1 ./bin/p; srun --overlap -n1 bin/p;"
+    " PATH=$PWD/bin:$PATH srun --overlap -n1 p; srun --overlap -n1 ./bin/p;"
+    " srun --overlap -n1 bin/p;"
     " srun --overlap -n1 absent 2>/dev/null; echo $?",
     "multi-prog": "printf '0 echo zero %%t\\n1 printenv LAB_TASK_PROLOG\\n' >c;"
     " srun --overlap -n2 --multi-prog c | sort",
     "parallel steps": "for s in 'a b' 'b a'; do srun --overlap -n1 bash -c"
     " 'touch $0; until [ -e $1 ]; do sleep 0.1; done' $s & done; wait",
     "queries": "squeue -h -j $SLURM_JOB_ID -o '%u %T'; scontrol show hostnames 'n[1-2]';"
-    " scontrol show job 999999; echo $?; scontrol update NodeName=plain1 State=DRAIN Reason=x; echo $?",
+    " scontrol show job 999999; echo $?; scontrol update NodeName=plain1 State=DRAIN Reason=x;"
+    " echo $?",
     "commands leave stdin alone": "printf '#!/bin/sh\\n' >s; seq 3 | while read n; do"
     " squeue >/dev/null; sbatch --test-only s 2>/dev/null; echo $n $?; done",
     "submitting": "s=$(mktemp); printf '#!/bin/sh\\necho \"$@\" $A' >$s; A=env;"
-    " export A; sbatch -Q -W -o one $s x y >/dev/null & sbatch -Q -W -o two <$s >/dev/null; wait; rm $s",
+    " export A; sbatch -Q -W -o one $s x y >/dev/null & sbatch -Q -W -o two <$s >/dev/null; wait;"
+    " rm $s",
 }
 
 SCRIPTS = PROCESS | STDIO | FILES | STEPS
