@@ -25,7 +25,7 @@
     <kernel>${image}/vmlinuz</kernel>
     <initrd>${image}/initrd.img</initrd>
     <!-- swiotlb: 16 MiB of bounce buffers, which emulation uses too. The rest skips slow probes. -->
-    <cmdline>console=ttyS0 loglevel=1 panic=-1 swiotlb=8192,force cryptomgr.notests i8042.noaux i8042.nokbd 8250.nr_uarts=1 pci=lastbus=0 no_timer_check rcupdate.rcu_expedited=1 initcall_blacklist=tracer_init_tracefs,trace_eval_init</cmdline>
+    <cmdline>console=ttyS0 loglevel=1 panic=-1 swiotlb=32768,force cryptomgr.notests i8042.noaux i8042.nokbd 8250.nr_uarts=1 pci=lastbus=0 no_timer_check rcupdate.rcu_expedited=1 initcall_blacklist=tracer_init_tracefs,trace_eval_init</cmdline>
   </os>
   <features>
     <acpi/>

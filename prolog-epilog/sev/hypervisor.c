@@ -14,7 +14,7 @@
 
 #define CAPABILITY_CACHE TEE_STATEDIR "/qemu-capabilities"
 #define DRIVER_SETTINGS                                                                            \
-    "stdio_handler = \"file\"\nsecurity_driver = \"none\"\nnamespaces = []\n"                      \
+    "stdio_handler = \"file\"\nsecurity_driver = \"none\"\nnamespaces = []\nmax_core = 0\n"        \
     "user = \"+%u\"\ngroup = \"+%u\"\ndynamic_ownership = 0\nremember_owner = 0\n"
 
 struct hypervisor {
