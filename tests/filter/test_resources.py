@@ -111,3 +111,20 @@ def test_fewer_cpus_each_carry_more_of_the_guest(ctld):
 def test_the_epc_follows_a_change_of_memory(ctld):
     job = ctld.submit(tee="sgx", min_mem_per_node=100)
     assert ctld.update(job, min_mem_per_node=700)["tres_per_node"] == "gres/tee_epc:700"
+
+
+@pytest.mark.parametrize(
+    ("job", "nodes", "cpus_on_each"),
+    [
+        ({"min_nodes": 2, "max_nodes": 2, "num_tasks": 9, "min_cpus": 9}, (2, 2), 4),
+        ({"min_nodes": 2, "max_nodes": 8, "num_tasks": 8, "min_cpus": 8}, (2, 8), 1),
+        ({"min_nodes": 3, "max_nodes": 3, "ntasks_per_node": 2, "cpus_per_task": 4}, (3, 3), 8),
+        ({"num_tasks": 50, "cpus_per_task": 3, "min_cpus": 150}, (3, 3), 48),
+    ],
+)
+def test_each_of_several_nodes_gets_a_guests_memory(ctld, job, nodes, cpus_on_each):
+    answer = ctld.submit(partition="sev", min_mem_per_cpu=1000, **job)
+    assert (answer["min_nodes"], answer["max_nodes"]) == nodes
+    assert answer["pn_min_cpus"] == cpus_on_each
+    assert 0 <= answer["min_mem_per_cpu"] * cpus_on_each - (1040 * cpus_on_each + 384) < 48
+    assert ctld.update(answer, max_nodes=1).refused

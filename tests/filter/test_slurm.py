@@ -85,9 +85,9 @@ def test_the_users_own_gres_is_kept(lab):
         (["--sensitivity=restricted"], "--sensitivity=none|low|medium|high"),
         (["--tee=sev", "-p", "plain"], "choose with -p from sev"),
         (["--tee=none", "-p", "sev"], "choose with -p from plain"),
-        (["-p", "sev", "-N2"], "only one node"),
-        (["-p", "sev", "-w", "sev1,sev2"], "only one node"),
-        (["-p", "sev", "-n2", "--ntasks-per-node=1"], "only one node"),
+        (["-p", "sgx", "-N2"], "only one node"),
+        (["-p", "sgx", "-w", "sev1,sev2"], "only one node"),
+        (["-p", "sgx", "-n2", "--ntasks-per-node=1"], "only one node"),
         (["-p", "plain", ":", "-p", "sev"], "heterogeneous"),
     ],
 )
@@ -97,8 +97,10 @@ def test_a_refusal_reaches_the_user(lab, command, options, words):
     assert words in refusal(lab, command, "--hold", *options, *program, stdin=SCRIPT.format(""))
 
 
-def test_tasks_that_no_one_node_can_hold_are_refused(lab):
-    assert "node" in refusal(lab, "sbatch", "-p", "sev", "-n3", "--wrap=true")
+def test_tasks_that_no_one_node_can_hold_are_spread(lab):
+    job = held(lab, "-p", "sev", "-n4", "--mem-per-cpu=500")
+    assert [job.fields[name] for name in ("NumNodes", "MinMemoryCPU")] == ["2-2", "712M"]
+    assert not update(lab, job, "NumNodes=1")
 
 
 @pytest.mark.parametrize("option", ["--gpus=1", "--gres=gpu:1", "--gpus-per-node=1"])

@@ -45,9 +45,9 @@ def test_a_job_goes_where_its_needs_are_met(ctld, job, partition):
         ({"partition": "plain", "account": "hospital"}, "the minimum of account hospital"),
         ({"partition": "plain", "qos": "careful"}, "the minimum of QOS careful"),
         ({"partition": "plain", "tee_image": "a.sif"}, "does not satisfy --tee-image"),
-        ({"partition": "sev", "min_nodes": 2}, "only one node"),
-        ({"partition": "sev", "req_nodes": "amd[1-2]"}, "only one node"),
-        ({"partition": "sev", "num_tasks": 4, "ntasks_per_node": 2}, "only one node"),
+        ({"partition": "sgx", "min_nodes": 2}, "only one node"),
+        ({"partition": "sgx", "req_nodes": "amd[1-2]"}, "only one node"),
+        ({"partition": "sgx", "num_tasks": 4, "ntasks_per_node": 2}, "only one node"),
         ({"partition": "sgx", "het_job_offset": 0}, "heterogeneous"),
         ({"partition": "sev", "tres_per_node": "gres:gpu:a100:1"}, "GPUs"),
         ({"partition": "sev", "tres_per_job": "gres/gpu=2"}, "GPUs"),
@@ -67,6 +67,12 @@ def test_a_plain_job_is_left_as_it_came(ctld):
     answer = ctld.submit(**job)
     assert answer.job.items() >= job.items()
     assert (answer["admin_comment"], answer["max_nodes"], answer.said) == (None, NO_VAL, "")
+
+
+def test_the_default_partition_is_no_choice_when_snakemake_names_it(ctld):
+    assert ctld.submit(tee="sgx", partition="plain", comment="rule_align")["partition"] == "sgx"
+    assert ctld.submit(tee="sgx", partition="sme", comment="rule_align").refused
+    assert ctld.submit(partition="plain", comment="rule_align")["partition"] == "plain"
 
 
 def test_several_nodes_can_still_have_sme(ctld):
@@ -103,7 +109,6 @@ def test_a_closed_partitions_alternate_is_judged_in_its_place(ctld):
         {"max_time": 59},
         {"max_mem_per_node": 1200},
         {"max_cpus_per_node": 2},
-        {"min_nodes": 2},
         None,
     ],
 )
@@ -172,7 +177,7 @@ def test_emulation_is_never_called_protection(ctld):
 
 
 def test_refusals_are_counted_by_reason(ctld):
-    for job in [{"tee": "tdx"}, {"tee": "sev", "min_nodes": 2}, {"sensitivity": "x"}, {}]:
+    for job in [{"tee": "tdx"}, {"tee": "sgx", "min_nodes": 2}, {"sensitivity": "x"}, {}]:
         ctld.submit(**job)
     lines = (ctld.service / "refusals").read_text().splitlines()
     assert sorted(lines) == ["unknown_value 2", "unsupported 1"]

@@ -80,12 +80,32 @@ local function with_guest(site, limit, cpus, memory)
   return cpus, memory
 end
 
+-- A job in a TEE stays on one node unless it can't. Otherwise this sets the most nodes that it
+-- may have, if that is known, and the CPUs that it has on each at least.
+local function nodes(request, candidate)
+  local partition, spread = candidate.partition, request.spread
+  local _, node_cpus = job.takes_whole_node(partition, 0)
+  local too_wide = request.cpus > node_cpus and (spread.tasks or 1) > 1 and spread.most ~= 1
+  local needed = spread.needed or partition.min_nodes > 1
+  if candidate.row.kind == "sgx" and needed then
+    return "unsupported", "an SGX job can have only one node"
+  elseif candidate.row.kind ~= "sev" or not (needed or too_wide) then
+    return
+  end
+  local most = spread.most
+  if not (most or spread.needed) then
+    local tasks_that_fit = math.max(1, math.floor(node_cpus / spread.task_cpus))
+    most = math.max(partition.min_nodes, math.ceil((spread.tasks or 1) / tasks_that_fit))
+  end
+  local tasks = most and spread.tasks and math.floor(spread.tasks / most) or spread.tasks_per_node
+  local cpus = math.max(request.cpus_per_node, (tasks or 1) * spread.task_cpus)
+  candidate.spread = { most = most, cpus = cpus }
+end
+
 local function size(request, candidate, site, forecast)
   local partition, kind = candidate.partition, candidate.row.kind
-  if kind ~= "native" and partition.min_nodes > 1 then
-    return "size", "its MinNodes is above the one node that a job in a TEE can have"
-  end
   local cpus = kind == "native" and request.cpus_per_node or request.cpus
+  cpus = candidate.spread and candidate.spread.cpus or cpus
   local memory = request.memory or resources.memory_setting("def", partition, forecast.memory)
   local limit = resources.memory_setting("max", partition, forecast.memory) or {}
   candidate.native_memory, candidate.mib = memory, resources.total(memory, request.cpus)
@@ -101,7 +121,9 @@ local function size(request, candidate, site, forecast)
     if
       request.memory or (not shared_out and holds(candidate, forecast, limit, more_cpus, more))
     then
-      candidate.node_cpus = more_cpus > spread and more_cpus or nil
+      -- A figure per CPU pays for a guest only on a node with at least so many of them.
+      local counts = more_cpus > spread or (candidate.spread and more.cpu and not whole)
+      candidate.node_cpus = counts and more_cpus or nil
       cpus, memory, candidate.memory = more_cpus, more, more
     end
   end
@@ -122,7 +144,7 @@ local function duration(request, candidate)
   end
 end
 
-local CHECKS = { protection, access, support, size, duration }
+local CHECKS = { protection, access, support, nodes, size, duration }
 
 -- Sets candidate.reason and candidate.why_not if it is not eligible.
 function M.check(request, candidate, site, forecast)

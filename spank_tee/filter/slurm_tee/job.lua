@@ -54,6 +54,22 @@ function M.copies(job)
   return math.max(1, math.min(count, tonumber(tasks:match("%%0*([1-9]%d*)") or count)))
 end
 
+-- How the job may be spread: whether it must be, over how many nodes at most, and its tasks.
+function M.spread(job)
+  local most, tasks_per_node = M.number(job.max_nodes), short(job.ntasks_per_node)
+  local tasks = M.number(job.num_tasks)
+  if tasks and tasks_per_node and tasks_per_node > 0 then
+    most = most or math.ceil(tasks / tasks_per_node)
+  end
+  return {
+    needed = M.needs_several_nodes(job),
+    most = most ~= 0 and most or nil,
+    tasks = tasks,
+    tasks_per_node = tasks_per_node,
+    task_cpus = math.max(1, short(job.cpus_per_task) or 1),
+  }
+end
+
 function M.needs_several_nodes(job)
   local nodes, listed = job.min_nodes or NO_VAL, job.req_nodes or ""
   local tasks_per_node = short(job.ntasks_per_node) or 0
@@ -110,7 +126,9 @@ end
 -- The partitions that the user chose, by name or through a reservation, or nil.
 function M.chosen_partitions(job_desc, part_list)
   local list = job_desc.partition
-  if not list or list == "" then
+  -- Snakemake, known by its comment, names the default partition where its user has named none.
+  local by_snakemake = list and (job_desc.comment or ""):find("^rule_")
+  if not list or list == "" or (by_snakemake and list == M.default_partition(part_list)) then
     local reservation = slurm.reservations and slurm.reservations[job_desc.reservation or ""]
     list = reservation and reservation.partition
   end

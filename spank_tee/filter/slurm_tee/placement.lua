@@ -110,6 +110,7 @@ local function same_terms(a, b)
     and a.time == b.time
     and a.time_min == b.time_min
     and a.node_cpus == b.node_cpus
+    and (a.spread and (a.spread.most or 0)) == (b.spread and (b.spread.most or 0))
     and (a.memory and a.memory.node) == (b.memory and b.memory.node)
     and (a.memory and a.memory.cpu) == (b.memory and b.memory.cpu)
 end

@@ -105,9 +105,7 @@ M.TRES_FIELDS = {
 
 -- What the job asks for that no TEE here can give, or nil.
 function M.unsupported(job_desc)
-  if job.needs_several_nodes(job_desc) then
-    return "a job in a TEE can have only one node"
-  elseif job_desc.container then
+  if job_desc.container then
     return "--container can't run in a TEE; use --tee-image"
   end
   for _, field in ipairs(M.TRES_FIELDS) do

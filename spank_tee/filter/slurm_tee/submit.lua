@@ -78,6 +78,7 @@ local function read_request(site, job_desc, options, wanted, chosen)
   local request = {
     needs = wanted,
     chosen = chosen,
+    spread = job.spread(job_desc),
     exclusive = job_desc.shared == 0,
     copies = job.copies(job_desc),
     uid = job_desc.user_id,
@@ -135,8 +136,12 @@ local function apply(job_desc, request, chosen)
   job_desc.partition = messages.names(chosen)
   if best.gres then
     resources.set_gres(job_desc, job_desc.tres_per_node, ("%s:%d"):format(best.gres, best.count))
-    -- Otherwise Slurm would spread the tasks over as many nodes as it likes.
+  end
+  -- Otherwise Slurm would spread the tasks over as many nodes as it likes.
+  if best.gres and not best.spread then
     job_desc.min_nodes, job_desc.max_nodes = 1, 1
+  elseif best.spread and best.spread.most and not request.spread.needed then
+    job_desc.min_nodes, job_desc.max_nodes = best.spread.most, best.spread.most
   end
   if best.memory then
     resources.set_memory(job_desc, best.memory)

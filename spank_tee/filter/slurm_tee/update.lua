@@ -1,4 +1,4 @@
--- `scontrol update`: a job keeps its protection, its GRES, its guest's memory and its one node.
+-- `scontrol update`: a job keeps its protection, its GRES, its guest's memory and its nodes.
 -- Slurm lets only administrators change the admin comment, so the record stays as submitted.
 
 local job = require("slurm_tee.job")
@@ -70,8 +70,10 @@ end
 local function keep_guest_memory(site, job_desc, job_rec)
   local old = resources.memory(job_rec.min_mem_per_node, job_rec.min_mem_per_cpu)
   local new = resources.memory(job_desc.min_mem_per_node, job_desc.min_mem_per_cpu)
-  local old_cpus = job.cpus(job_rec)
-  local resized = job.number(job_desc.min_cpus) or job.number(job_desc.num_tasks)
+  local on_one, on_each = job.cpus(job_rec)
+  local old_cpus = job_rec.max_nodes == 1 and on_one or on_each
+  local resized = job_rec.max_nodes == 1
+    and (job.number(job_desc.min_cpus) or job.number(job_desc.num_tasks))
   local cpus = resized and math.max(resized, (job.cpus(job_desc))) or old_cpus
   -- The figure that scontrol shows already has the guest's needs in it.
   if new and not (old and new.node == old.node and new.cpu == old.cpu) then
@@ -130,11 +132,16 @@ function M.run(site, _, job_desc, job_rec, part_list)
   if unsupported then
     refuse("%s", unsupported)
   end
+  local widened = job.needs_several_nodes(job_desc)
+  local renumbered = job.number(job_desc.min_nodes) or job.number(job_desc.max_nodes)
+  if job_rec.max_nodes ~= 1 and renumbered or job_rec.max_nodes == 1 and widened then
+    refuse("a job in a TEE keeps its number of nodes; submit it again")
+  end
   -- Slurm itself refuses the rest once a job has started.
   if job_rec.job_state % JOB_STATE_BASE ~= JOB_PENDING then
     return
   end
-  if job.number(job_desc.min_nodes) or job.number(job_desc.max_nodes) then
+  if renumbered then
     job_desc.max_nodes = 1
   end
   keep_gres(job_desc, job_rec, reservation_after(site, job_desc, job_rec, names))
