@@ -17,7 +17,9 @@ substitute = sed -e 's|@teeconfdir[@]|$(teeconfdir)|g' -e 's|@teerundir[@]|$(tee
 	-e 's|@bindir[@]|$(bindir)|g' -e 's|@SLURM_PREFIX[@]|$(SLURM_PREFIX)|g' \
 	-e 's|@PYTHON[@]|$(PYTHON)|g' -e 's|@VERSION[@]|$(VERSION)|g'
 
-CLEANFILES =
+ARFLAGS = cr
+CLEANFILES = $(EXTRA_PROGRAMS)
+EXTRA_PROGRAMS =
 EXTRA_DIST = LICENSE
 
 include predictor/local.mk

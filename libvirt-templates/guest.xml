@@ -6,17 +6,23 @@
     ${name}        a value, as text
     if="name"      keeps the element only if that value is not empty; unless="name" does the reverse
     each="name"    repeats the element for each ${item} of a list, counted by ${index}
+
+  `cells` is a table, empty unless memory is mirrored. For each of the guest's NUMA nodes it has the
+  host's node (${item}), the vCPUs (${item2}), the MiB (${item3}) and a list of distances (item4).
 -->
-<domain type="${domain_type}">
+<domain type="${domain_type}" xmlns:qemu="http://libvirt.org/schemas/domain/qemu/1.0">
   <name>${name}</name>
   <memory unit="MiB">${memory_mib}</memory>
   <vcpu placement="static" cpuset="${cpus}">${cpu_count}</vcpu>
   <cputune>
     <vcpupin each="cpus" vcpu="${index}" cpuset="${item}"/>
+    <!-- A vCPU that never halts must yield at once to QEMU's I/O and to the file server. -->
+    <vcpusched if="exclusive" each="cpus" vcpus="${index}" scheduler="idle"/>
   </cputune>
   <!-- A policy for the whole process: SEV pins memory before a per-region one would be applied. -->
   <numatune if="nodes">
     <memory mode="interleave" nodeset="${nodes}"/>
+    <memnode each="cells" cellid="${index}" mode="preferred" nodeset="${item}"/>
   </numatune>
   <os>
     <type arch="x86_64" machine="q35">hvm</type>
@@ -24,21 +30,30 @@
     <loader if="firmware" type="rom" stateless="yes">${firmware}</loader>
     <kernel>${image}/vmlinuz</kernel>
     <initrd>${image}/initrd.img</initrd>
-    <!-- swiotlb: 16 MiB of bounce buffers, which emulation uses too. The rest skips slow probes. -->
-    <cmdline>console=ttyS0 loglevel=1 panic=-1 swiotlb=32768,force cryptomgr.notests i8042.noaux i8042.nokbd 8250.nr_uarts=1 pci=lastbus=0 no_timer_check rcupdate.rcu_expedited=1 initcall_blacklist=tracer_init_tracefs,trace_eval_init</cmdline>
+    <!-- swiotlb: the bounce buffers, which emulation uses too. The rest skips slow probes. -->
+    <cmdline>console=ttyS0 loglevel=1 panic=-1 swiotlb=${bounce_slabs},force cryptomgr.notests i8042.noaux i8042.nokbd 8250.nr_uarts=1 pci=lastbus=0 no_timer_check rcupdate.rcu_expedited=1 initcall_blacklist=tracer_init_tracefs,trace_eval_init,ftrace_check_for_weak_functions,jent_mod_init</cmdline>
   </os>
   <features>
     <acpi/>
     <apic/>
     <smm state="off"/>
     <vmport state="off"/>
+    <!-- Without KVM, translated code counts against the job's memory. -->
+    <tcg unless="kvm">
+      <tb-cache unit="MiB">128</tb-cache>
+    </tcg>
   </features>
-  <cpu if="kvm" mode="host-passthrough" check="none" migratable="off">
-    <topology sockets="1" cores="${cpu_count}" threads="1"/>
-  </cpu>
-  <cpu unless="kvm" mode="maximum" check="none">
-    <topology sockets="1" cores="${cpu_count}" threads="1"/>
-    <feature policy="disable" name="la57"/>
+  <cpu mode="${cpu_mode}" check="none" migratable="off">
+    <topology sockets="${sockets}" cores="${cores}" threads="${threads}"/>
+    <feature if="amd_threads" policy="require" name="topoext"/>
+    <feature unless="kvm" policy="disable" name="la57"/>
+    <numa if="cells">
+      <cell each="cells" id="${index}" cpus="${item2}" memory="${item3}" unit="MiB">
+        <distances>
+          <sibling each="item4" id="${index}" value="${item}"/>
+        </distances>
+      </cell>
+    </numa>
   </cpu>
   <on_poweroff>destroy</on_poweroff>
   <on_reboot>destroy</on_reboot>
@@ -74,5 +89,17 @@
       <rom enabled="no"/>
       <address type="pci" bus="0" slot="3"/>
     </interface>
+    <!-- For the job's temporary data. The guest encrypts it. -->
+    <disk if="scratch" type="file" device="disk" model="virtio-non-transitional">
+      <driver name="qemu" type="raw" cache="none" io="native" error_policy="report" queues="${queues}" iommu="on"/>
+      <source file="${scratch}"/>
+      <target dev="vda" bus="virtio"/>
+      <address type="pci" bus="0" slot="4"/>
+    </disk>
   </devices>
+  <!-- On cores of its own, the guest executes PAUSE and HLT without an exit. -->
+  <qemu:commandline if="exclusive">
+    <qemu:arg value="-overcommit"/>
+    <qemu:arg value="cpu-pm=on"/>
+  </qemu:commandline>
 </domain>

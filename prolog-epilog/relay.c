@@ -21,11 +21,23 @@ static void explain_loss(int job_folder)
             known ? cause : "the job's supervisor was killed, and its guest with it");
 }
 
+/* The ranks would find no server in the guest, and each might run as a job of its own. */
+static bool needs_pmix(void)
+{
+    const char *tasks = getenv("SLURM_STEP_NUM_TASKS");
+    return getenv("PMIX_NAMESPACE") && tasks && strcmp(tasks, "1") != 0;
+}
+
 int main(int argc, char **argv)
 {
     if (argc < 4) {
         fprintf(stderr, "usage: relay JOB_FOLDER STEP COMMAND...\n");
         return 2;
+    }
+    if (needs_pmix()) {
+        fprintf(stderr, "tee: PMIx can't reach into a guest; use srun --mpi=pmi2 (or --mpi=none), "
+                        "or export SLURM_MPI_TYPE=pmi2\n");
+        return 1;
     }
     AUTO_FREE char *folder = getcwd(NULL, 0);
     if (!folder) {

@@ -43,6 +43,11 @@ static bool is_port_list(const char *value)
     return parse_ports(value, ports) > 0;
 }
 
+static bool is_numa_policy(const char *value)
+{
+    return !strcmp(value, "interleave") || !strcmp(value, "mirror") || !strcmp(value, "local");
+}
+
 static bool is_one(const char *value)
 {
     return strcmp(value, "1") == 0;
@@ -60,7 +65,10 @@ const struct tee_option tee_options[] = {
     {"tee-image", "IMAGE", "The job's container: a SIF file, a root folder or a reference.",
      "SLURM_TEE_IMAGE", "SPANK_STEE_TEE_IMAGE",
      "a path or a reference, on one line, that does not begin with -", is_image, false},
-    {"tee-ports", "PORT[,PORT...]", "TCP ports of the node that lead into the job's guest.",
+    {"tee-numa", "POLICY",
+     "Where a guest's memory goes: interleave (the default), mirror or local.", "SLURM_TEE_NUMA",
+     "SPANK_STEE_TEE_NUMA", "interleave, mirror or local", is_numa_policy, true},
+    {"tee-ports", "PORT[,PORT...]", "Ports of the job's first node that lead into its guest.",
      "SLURM_TEE_PORTS", "SPANK_STEE_TEE_PORTS", PORTS_EXPECTED, is_port_list, false},
     {"tee-workload", "NAME", "Groups runs for prediction. The default is the job's name.",
      "SLURM_TEE_WORKLOAD", "SPANK_STEE_TEE_WORKLOAD", "a name of at most 64 bytes, on one line",

@@ -18,6 +18,7 @@ struct tee_option {
     bool fold_case;
 };
 
+#define OPTION_TEE 0 /* its row */
 #define MAX_OPTION_LENGTH 4096
 extern const struct tee_option tee_options[];
 extern const size_t tee_option_count;

@@ -45,6 +45,12 @@ static const char *first_given(const char *const *names)
     return NULL;
 }
 
+static bool is_protected(void)
+{
+    const char *kind = option_value(OPTION_TEE);
+    return proxied || (kind && strcmp(kind, "none") != 0 && strcmp(kind, "auto") != 0);
+}
+
 /* Only the node knows the job's protection for sure, and only srun knows these options. */
 static int mark_host_options(void)
 {
@@ -54,7 +60,13 @@ static int mark_host_options(void)
         return -1;
     }
     const char *there =
-        first_given((const char *[]){"task-prolog", "task-epilog", "container", NULL});
+        first_given((const char *[]){"task-epilog", "container", "task-prolog", NULL});
+    /* The node refuses them too, but then srun 22.05 says that all went well. */
+    if (there && is_protected()) {
+        slurm_error("tee: --%s would run on the host, unprotected; put it in the step's command",
+                    there);
+        return -1;
+    }
     return there ? setenv(ENV_HOST_OPTION, there, 1) : unsetenv(ENV_HOST_OPTION);
 }
 

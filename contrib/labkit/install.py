@@ -43,6 +43,7 @@ def _make(lab: Layout) -> None:
             f"--localstatedir={lab.state_dir.parents[1]}",
             "--runstatedir=/run",
             f"PYTHON={VENV}/bin/python",
+            "CFLAGS=-O2",
             cwd=lab.build,
         )
     _run("make", f"-j{len(os.sched_getaffinity(0))}", "install", cwd=lab.build)

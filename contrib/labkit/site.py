@@ -9,6 +9,8 @@ from labkit import cgroups, sgx
 from labkit.layout import ADDRESS, GROUPS, NODES, USERS, Account, Layout
 
 _TEMPLATES = Path(__file__).with_name("etc")
+# libvirt looks it up whenever it has root, though it then goes unused.
+_LIBVIRT = Account("libvirt-qemu", 64055)
 
 
 def _make_folders(lab: Layout) -> None:
@@ -43,8 +45,10 @@ def _write_accounts(lab: Layout, database: str, entries: dict[Account, str]) -> 
 
 def _write_name_services(lab: Layout) -> None:
     users = {u: f"{u.name}:x:{u.id}:{u.id}::{lab.homes / u.name}:/bin/bash" for u in USERS}
+    users[_LIBVIRT] = f"{_LIBVIRT.name}:x:{_LIBVIRT.id}:{_LIBVIRT.id}::/:/usr/sbin/nologin"
+    groups = {g: f"{g.name}:x:{g.id}:{','.join(g.members)}" for g in (*GROUPS, _LIBVIRT)}
     _write_accounts(lab, "passwd", users)
-    _write_accounts(lab, "group", {g: f"{g.name}:x:{g.id}:{','.join(g.members)}" for g in GROUPS})
+    _write_accounts(lab, "group", groups)
     overlay = lab.live / "overlay"
     shutil.copyfile(_TEMPLATES / "nsswitch.conf", overlay / "nsswitch.conf")
     (overlay / "hosts").write_text(f"127.0.0.1 localhost\n{ADDRESS} lab {' '.join(NODES)}\n")

@@ -7,6 +7,8 @@
 #define OWN_DIR "/dev/.tee"
 #define COMMAND_SOCKET OWN_DIR "/commands"
 #define HOST_TMP OWN_DIR "/host-tmp"
+#define PRIVATE_DIR OWN_DIR "/private"
+#define PRIVATE_TMP PRIVATE_DIR "/tmp"
 
 /* system.c */
 void report_failures_to(int port);
@@ -22,15 +24,26 @@ const char *setup_text(const struct frame *setup, const char *name);
 uint64_t setup_number(const struct frame *setup, const char *name);
 
 /* devices.c */
-void load_modules(void);
+/* A folder of the initramfs's /modules, or "." for those that every guest needs. */
+void load_modules(const char *group);
 int open_port(const char *name);
-void start_network(const struct frame *setup);
+
+/* network.c. With several nodes, the first sends the guest's key, and the second takes theirs. */
+void start_network(const struct frame *setup, int port);
+void meet_peers(int port, struct buffer *in);
+
+/* scratch.c: the first while the initramfs is the root, and the second once the host's files are.
+ */
+void open_scratch(void);
+void mount_private_storage(const struct frame *setup);
 
 /* forward.c: carries FUSE messages between the kernel and the host, for good. */
 _Noreturn void forward_files(int device, int port);
 
 /* root.c: returns the process that carries the files. */
 pid_t enter_host_root(const struct frame *setup, int files_port);
+/* Lays the `file` fields, "PATH\nCONTENT", over the host's files. */
+void replace_files(const struct frame *fields);
 
 /* tmp.c */
 void make_private_tmp(void);

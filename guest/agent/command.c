@@ -29,7 +29,7 @@ static int sbatch_input(char **argv)
         if (!is_script(*argument))
             continue;
         struct statfs filesystem;
-        if (statfs(*argument, &filesystem) || filesystem.f_type != TMPFS_MAGIC)
+        if (statfs(*argument, &filesystem) || filesystem.f_type == FUSE_SUPER_MAGIC)
             return -1;
         /* The host can't see the guest's /tmp. */
         int script = open(*argument, O_RDONLY | O_CLOEXEC);
@@ -50,6 +50,10 @@ static int choose_input(char **argv)
 
 int run_host_command(char **argv)
 {
+    /* mpirun closes srun's stdin, and our connection must not take its number. */
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
+            return 1;
     argv[0] = basename(argv[0]);
     AUTO_FREE char *folder = getcwd(NULL, 0);
     struct relay_options options = {

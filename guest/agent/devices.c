@@ -1,11 +1,8 @@
-/* Drivers, ports and the network card. */
+/* Drivers and ports. */
 #include "agent.h"
 
-#include <arpa/inet.h>
 #include <fcntl.h>
 #include <glob.h>
-#include <net/if.h>
-#include <net/route.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -14,15 +11,16 @@
 
 #define MAX_PORTS 8
 
-void load_modules(void)
+void load_modules(const char *group)
 {
+    AUTO_FREE char *pattern = format_text("/modules/%s/*.ko", group);
     glob_t modules;
-    if (glob("/modules/*.ko", 0, NULL, &modules))
+    if (glob(pattern, 0, NULL, &modules))
         return;
     for (size_t i = 0; i < modules.gl_pathc; i++) {
         AUTO_CLOSE int fd = open(modules.gl_pathv[i], O_RDONLY | O_CLOEXEC);
-        /* ENODEV: a driver for hardware that this guest lacks. */
-        if (syscall(SYS_finit_module, fd, "", 0) && errno != ENODEV)
+        /* ENODEV: a driver for hardware that this guest lacks. EEXIST: two groups need it. */
+        if (syscall(SYS_finit_module, fd, "", 0) && errno != ENODEV && errno != EEXIST)
             fail("can't load %s: %m", modules.gl_pathv[i]);
         unlink(modules.gl_pathv[i]);
     }
@@ -52,38 +50,4 @@ int open_port(const char *name)
     while ((fd = try_port(name)) < 0)
         usleep(1000);
     return fd;
-}
-
-static struct sockaddr address_of(const char *text)
-{
-    union {
-        struct sockaddr any;
-        struct sockaddr_in in;
-    } address = {.in = {.sin_family = AF_INET, .sin_addr.s_addr = inet_addr(text)}};
-    return address.any;
-}
-
-static void configure(int fd, unsigned long request, void *argument)
-{
-    if (ioctl(fd, request, argument))
-        fail("can't set up the network: %m");
-}
-
-void start_network(const struct frame *setup)
-{
-    AUTO_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    configure(fd, SIOCSIFFLAGS, &(struct ifreq){.ifr_name = "lo", .ifr_flags = IFF_UP});
-    const char *address = field_get(setup, "address", NULL);
-    if (!address)
-        return;
-    configure(fd, SIOCSIFADDR,
-              &(struct ifreq){.ifr_name = "eth0", .ifr_addr = address_of(address)});
-    configure(fd, SIOCSIFNETMASK,
-              &(struct ifreq){.ifr_name = "eth0", .ifr_netmask = address_of("255.255.255.0")});
-    configure(fd, SIOCSIFFLAGS, &(struct ifreq){.ifr_name = "eth0", .ifr_flags = IFF_UP});
-    configure(fd, SIOCADDRT,
-              &(struct rtentry){.rt_dst = address_of("0.0.0.0"),
-                                .rt_genmask = address_of("0.0.0.0"),
-                                .rt_gateway = address_of(setup_text(setup, "gateway")),
-                                .rt_flags = RTF_UP | RTF_GATEWAY});
 }

@@ -30,7 +30,7 @@ static void start_system(void)
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){MAX_OPEN_FILES, MAX_OPEN_FILES});
     /* The kernel would run the host's modprobe, as root, for modules that aren't there. */
     write_text("/proc/sys/kernel/modprobe", "\n");
-    load_modules();
+    load_modules(".");
 }
 
 /* The frame's data outlives `in`. */
@@ -111,11 +111,15 @@ int main(int argc, char **argv)
     if (strcmp(setup_text(&setup, "protection"), "emulated") != 0)
         require_encryption(setup_text(&setup, "protection"));
     copy_settings(&setup);
-    start_network(&setup);
+    start_network(&setup, port);
+    if (field_get(&setup, "scratch", NULL))
+        open_scratch();
     cgroups_start(setup_number(&setup, "memory_mib"));
     pid_t helpers[2];
     helpers[0] = enter_host_root(&setup, open_port(PORT_FILES));
     helpers[1] = start_command_router();
+    if (field_get(&setup, "mesh", NULL))
+        meet_peers(port, &in);
     report_ready(port, kernel_ms);
     serve_tasks(port, &in, &setup, helpers);
     fail("the supervisor broke off");

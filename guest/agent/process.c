@@ -71,7 +71,7 @@ static void set_environment(const struct frame *setup, char **env, bool private_
     }
     const char *tmp = getenv("TMPDIR");
     if (!private_tmp && (!tmp || strcmp(tmp, "/tmp") == 0))
-        setenv("TMPDIR", "/dev/shm", 1);
+        setenv("TMPDIR", PRIVATE_TMP, 1);
 }
 
 /* slurmstepd makes TMPDIR, but on the host. */

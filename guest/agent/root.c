@@ -61,11 +61,10 @@ static void switch_root(void)
         fail("can't switch to the host's files: %m");
 }
 
-/* The supervisor sends the files of /etc that need other content here, as "PATH\nCONTENT". */
-static void replace_files(const struct frame *setup)
+void replace_files(const struct frame *fields)
 {
-    int number = 0;
-    for (const char *file = NULL; (file = field_get(setup, "file", file));) {
+    static int number;
+    for (const char *file = NULL; (file = field_get(fields, "file", file));) {
         size_t path_length = strcspn(file, "\n");
         AUTO_FREE char *target = strndup(file, path_length);
         AUTO_FREE char *source = format_text(OWN_DIR "/file%d", number++);
@@ -94,6 +93,7 @@ pid_t enter_host_root(const struct frame *setup, int files_port)
     switch_root();
     replace_files(setup);
     replace_slurm_commands(setup);
+    mount_private_storage(setup);
     make_private_tmp();
     return forwarder;
 }

@@ -47,8 +47,11 @@ static void finish(uint32_t session, struct buffer *notice, struct buffer *port)
     if (killed > 0) {
         AUTO_FREE char *text = format_text(
             "out of memory: %" PRIu64 " process%s killed at the job's limit of %s MiB, which "
-            "includes its files in /tmp and /dev/shm; raise --mem",
-            killed, killed == 1 ? " was" : "es were", setup_text(job.setup, "memory_mib"));
+            "includes its files in /dev/shm%s",
+            killed, killed == 1 ? " was" : "es were", setup_text(job.setup, "memory_mib"),
+            field_get(job.setup, "scratch", NULL)
+                ? "; raise --mem"
+                : " and /tmp; raise --mem, or put /tmp on a disk with --tmp");
         add_line(notice, text);
     }
     put_usage(port);

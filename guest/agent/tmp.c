@@ -1,21 +1,26 @@
 /*
- * The guest's /tmp. What the job creates directly in it stays in the guest's memory. What the host
+ * The guest's /tmp. What the job creates directly in it stays private. What the host
  * had there when the job began is mounted into it, and stays the host's.
  */
 #include "agent.h"
 
 #include <dirent.h>
 #include <string.h>
-#include <sys/mount.h>
 #include <sys/stat.h>
 
 #include "guest/channel/scope.h"
+
+static void cover(const char *path, const char *private)
+{
+    if (mkdir(private, 01777) || !mount_bind(private, path))
+        fail("can't give the job its own %s: %m", path);
+}
 
 void make_private_tmp(void)
 {
     if (mkdir(HOST_TMP, 0755) || !mount_bind("/tmp", HOST_TMP))
         fail("can't reach the host's /tmp: %m");
-    mount_new("tmpfs", "/tmp", MS_NODEV, "mode=1777,size=100%");
+    cover("/tmp", PRIVATE_TMP);
 }
 
 /* A link costs no trip to the host, so a node's crowded /tmp does not slow the start. */
@@ -52,7 +57,7 @@ static void cover_tmpdir(const struct exec_request *request)
         entries++;
     closedir(folder);
     if (entries <= 2)
-        mount_new("tmpfs", path, MS_NODEV, "mode=1777,size=100%");
+        cover(path, PRIVATE_DIR "/tmpdir");
 }
 
 bool show_host_tmp(const struct frame *setup, const struct exec_request *request)

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -124,6 +125,12 @@ int unix_connect(const char *path)
     if (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof address))
         return -1;
     return steal_fd(&fd);
+}
+
+void put_hex(char *text, const void *data, size_t size)
+{
+    for (size_t i = 0; i < size; i++)
+        sprintf(text + 2 * i, "%02x", ((const unsigned char *)data)[i]);
 }
 
 int64_t monotonic_ms(void)

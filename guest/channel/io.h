@@ -33,4 +33,7 @@ void set_nonblocking(int fd);
 int unix_listen(const char *path);
 int unix_connect(const char *path);
 
+/* Writes 2 * size digits and a NUL. */
+void put_hex(char *text, const void *data, size_t size);
+
 int64_t monotonic_ms(void);

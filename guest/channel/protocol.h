@@ -34,29 +34,44 @@
 #define STREAM_WINDOW ((size_t)512 * 1024) /* bytes of a stream that may be under way */
 
 enum frame_type {
-    /* A stream's type is its descriptor. An empty frame ends it. */
+    /* The streams. An empty frame ends one. */
     FRAME_STDIN,
     FRAME_STDOUT,
     FRAME_STDERR,
+    FRAME_PMI_OUT, /* an MPI rank's socket to slurmstepd, from the rank */
+    FRAME_PMI_IN,  /* and to it */
+
     FRAME_CREDIT, /* struct credit */
     FRAME_EXEC,   /* struct exec_head, groups, then the folder, arguments and environment */
     FRAME_SIGNAL, /* struct signal_request */
     FRAME_RESIZE, /* struct winsize */
     FRAME_EXIT,   /* a wait status */
     FRAME_OPEN,   /* router to relay: the far side is up */
+    FRAME_NOTICE, /* router to relay: text for the user */
     FRAME_ALIVE,  /* relay to router: not stopped */
     FRAME_FREEZE, /* router to runner: 1 while the relay is stopped, then 0 */
     FRAME_CLOSE,  /* router to runner: the relay is gone */
 
-    FRAME_HELLO,  /* agent: PROTOCOL_VERSION. Its number and form never change. */
-    FRAME_SETUP,  /* supervisor: fields that describe the job */
-    FRAME_READY,  /* agent */
-    FRAME_FAILED, /* agent: text that says why it can't go on */
-    FRAME_FACTS,  /* agent: fields of whole numbers */
-    FRAME_CLOCK,  /* supervisor: struct timespec */
-    FRAME_STOP,   /* supervisor: end all tasks. The agent echoes it once they are gone. */
+    FRAME_HELLO = 16, /* agent: PROTOCOL_VERSION. Its number and form never change. */
+    FRAME_SETUP,      /* supervisor: fields that describe the job */
+    FRAME_READY,      /* agent */
+    FRAME_FAILED,     /* agent: text that says why it can't go on */
+    FRAME_FACTS,      /* agent: fields of whole numbers */
+    FRAME_CLOCK,      /* supervisor: struct timespec */
+    FRAME_STOP,       /* supervisor: end all tasks. The agent echoes it once they are gone. */
+    FRAME_KEY,        /* agent: its public key for the job's network */
+    FRAME_PEERS,      /* supervisor: fields that describe the job's other guests */
     FRAME_TYPES
 };
+
+#define STREAMS (FRAME_PMI_IN + 1)
+#define KEY_SIZE 32
+
+/* Whether a stream flows towards the process. */
+static inline bool is_input(unsigned stream)
+{
+    return stream == FRAME_STDIN || stream == FRAME_PMI_IN;
+}
 
 struct frame_header {
     uint32_t type, session, size;
@@ -90,6 +105,7 @@ enum {
 struct exec_head {
     uint32_t flags, step, umask, gid;
     int32_t nice;
+    uint32_t pmi_fd; /* or 0 */
     uint32_t group_count, argc, envc;
     struct rlimit limits[LIMIT_COUNT];
     cpu_set_t cpus[CPU_MASK_BITS / CPU_SETSIZE];

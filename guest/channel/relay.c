@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
@@ -16,7 +17,7 @@
 
 /*
  * Stdio is shared with other processes, so it stays blocking, and each thing that can block has a
- * thread: output on the main one, input on a second, and signals on a third.
+ * thread: output on the main one, signals on a second, and each input on its own.
  */
 static struct {
     const struct relay_options *options;
@@ -26,12 +27,14 @@ static struct {
     struct termios modes;
     pthread_mutex_t sending, credit_lock;
     pthread_cond_t credited;
-    size_t credit;
+    int fds[STREAMS];
+    size_t credit[STREAMS];
 } relay = {.witness_pipe = -1,
            .sending = PTHREAD_MUTEX_INITIALIZER,
            .credit_lock = PTHREAD_MUTEX_INITIALIZER,
            .credited = PTHREAD_COND_INITIALIZER,
-           .credit = STREAM_WINDOW};
+           .fds = {-1, STDOUT_FILENO, STDERR_FILENO, -1, -1},
+           .credit = {[FRAME_STDIN] = STREAM_WINDOW, [FRAME_PMI_IN] = STREAM_WINDOW}};
 
 /* A lost connection is for the main thread to notice. */
 static void send_frame(enum frame_type type, const void *data, size_t size)
@@ -47,6 +50,15 @@ static bool same_file(int one, int other)
     return !fstat(one, &a) && !fstat(other, &b) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
+/* Under --mpi=pmi2, slurmstepd leaves each task a socket, and names it in a variable. */
+static int find_pmi_socket(void)
+{
+    const char *named = relay.options->is_task ? getenv("PMI_FD") : NULL;
+    int fd = named ? (int)strtol(named, NULL, 10) : -1;
+    bool ours = fd == relay.connection || fd <= STDERR_FILENO;
+    return !ours && isfdtype(fd, S_IFSOCK) == 1 ? fd : -1;
+}
+
 static void send_request(void)
 {
     struct exec_request request = {
@@ -56,6 +68,7 @@ static void send_request(void)
     head->umask = umask(0);
     head->gid = getgid();
     head->nice = getpriority(PRIO_PROCESS, 0);
+    head->pmi_fd = relay.fds[FRAME_PMI_IN] < 0 ? 0 : relay.fds[FRAME_PMI_IN];
     int group_count = getgroups(0, NULL);
     AUTO_FREE gid_t *groups = or_abort(calloc(group_count + 1, sizeof *groups));
     head->group_count = getgroups(group_count, groups);
@@ -138,10 +151,12 @@ static void *pass_signals(void *unused)
     return unused;
 }
 
-static void *pass_input(void *unused)
+/* Takes the stream's place in relay.fds. */
+static void *pass_input(void *fd)
 {
-    static char chunk[MAX_CHUNK];
-    struct pollfd input = {.fd = relay.options->input, .events = POLLIN};
+    enum frame_type stream = (int *)fd - relay.fds;
+    char chunk[MAX_CHUNK];
+    struct pollfd input = {.fd = relay.fds[stream], .events = POLLIN};
     while (input.fd >= 0) {
         poll(&input, 1, -1);
         ssize_t got = read(input.fd, chunk, sizeof chunk);
@@ -150,23 +165,23 @@ static void *pass_input(void *unused)
         if (got <= 0)
             break;
         pthread_mutex_lock(&relay.credit_lock);
-        while (relay.credit < (size_t)got)
+        while (relay.credit[stream] < (size_t)got)
             pthread_cond_wait(&relay.credited, &relay.credit_lock);
-        relay.credit -= got;
+        relay.credit[stream] -= got;
         pthread_mutex_unlock(&relay.credit_lock);
-        send_frame(FRAME_STDIN, chunk, got);
+        send_frame(stream, chunk, got);
     }
-    send_frame(FRAME_STDIN, NULL, 0);
-    return unused;
+    send_frame(stream, NULL, 0);
+    return NULL;
 }
 
-static void start_thread(void *(*body)(void *))
+static void start_thread(void *(*body)(void *), void *argument)
 {
     pthread_t thread;
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, THREAD_STACK);
-    if (pthread_create(&thread, &attributes, body, NULL))
+    if (pthread_create(&thread, &attributes, body, argument))
         abort();
     pthread_attr_destroy(&attributes);
 }
@@ -174,9 +189,9 @@ static void start_thread(void *(*body)(void *))
 /* Credit goes back in lumps, since every frame interrupts the guest. */
 static void write_output(const struct frame *frame)
 {
-    static uint32_t written[FRAME_STDERR + 1];
+    static uint32_t written[STREAMS];
     struct credit credit = {.stream = frame->type};
-    if (write_all((int)frame->type, frame->data, frame->size)) {
+    if (write_all(relay.fds[frame->type], frame->data, frame->size)) {
         written[frame->type] += frame->size;
         if (written[frame->type] < STREAM_WINDOW / 4)
             return;
@@ -191,8 +206,8 @@ static void take_credit(const struct frame *frame)
     struct credit credit;
     memcpy(&credit, frame->data, sizeof credit);
     pthread_mutex_lock(&relay.credit_lock);
-    relay.credit += credit.bytes;
-    pthread_cond_signal(&relay.credited);
+    relay.credit[credit.stream % STREAMS] += credit.bytes;
+    pthread_cond_broadcast(&relay.credited);
     pthread_mutex_unlock(&relay.credit_lock);
 }
 
@@ -225,6 +240,8 @@ void relay_run(int connection, const struct relay_options *options)
 {
     relay.connection = connection;
     relay.options = options;
+    relay.fds[FRAME_STDIN] = options->input;
+    relay.fds[FRAME_PMI_IN] = relay.fds[FRAME_PMI_OUT] = find_pmi_socket();
     struct buffer in = {0};
     struct frame frame;
     /* Until the far side is up, a signal ends us as it would end a process that has just begun. */
@@ -242,12 +259,16 @@ void relay_run(int connection, const struct relay_options *options)
         start_witness(&signals);
     relay.signals = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
     send_request();
-    start_thread(pass_signals);
-    start_thread(pass_input);
+    start_thread(pass_signals, NULL);
+    start_thread(pass_input, &relay.fds[FRAME_STDIN]);
+    if (relay.fds[FRAME_PMI_IN] >= 0)
+        start_thread(pass_input, &relay.fds[FRAME_PMI_IN]);
 
     while (frame_receive(connection, &in, &frame)) {
-        if (frame.type == FRAME_STDOUT || frame.type == FRAME_STDERR)
+        if (frame.type < STREAMS)
             write_output(&frame);
+        else if (frame.type == FRAME_NOTICE)
+            write_all(STDERR_FILENO, frame.data, frame.size);
         else if (frame.type == FRAME_CREDIT)
             take_credit(&frame);
         else if (frame.type == FRAME_EXIT)

@@ -1,14 +1,15 @@
 #include "router.h"
 
 #include <poll.h>
+#include <string.h>
 #include <sys/socket.h>
 
 #include "relay.h"
 #include "scope.h"
 
 #define SILENCE_MS ((int64_t)3 * RELAY_HEARTBEAT_MS)
-/* Two full windows, even if every frame of them holds a single byte. */
-#define MAX_CLIENT_QUEUE (2 * STREAM_WINDOW * (sizeof(struct frame_header) + 2))
+/* A full window of each output, even if every frame of them holds a single byte. */
+#define MAX_CLIENT_QUEUE (3 * STREAM_WINDOW * (sizeof(struct frame_header) + 2))
 #define MAX_PORT_QUEUE (2 * MAX_REQUEST)
 
 struct router_client {
@@ -51,6 +52,7 @@ static bool read_client(struct router *router, struct router_client *client)
     while ((taken = frame_take(&client->in, &frame)) > 0) {
         switch (frame.type) {
         case FRAME_STDIN:
+        case FRAME_PMI_IN:
         case FRAME_CREDIT:
         case FRAME_EXEC:
         case FRAME_SIGNAL:
@@ -79,8 +81,8 @@ static bool deliver(struct router *router, const struct frame *frame)
 {
     if (frame->session == 0)
         return router->control && router->control(frame);
-    if (frame->type != FRAME_STDOUT && frame->type != FRAME_STDERR && frame->type != FRAME_CREDIT &&
-        frame->type != FRAME_EXIT)
+    bool is_output = frame->type < STREAMS && !is_input(frame->type);
+    if (!is_output && frame->type != FRAME_CREDIT && frame->type != FRAME_EXIT)
         return false;
     for (size_t i = 0; i < router->client_count; i++) {
         struct router_client *client = &router->clients[i];
@@ -143,6 +145,21 @@ enum router_result router_step(struct router *router, int wake, int timeout_ms)
     if (!buffer_flush(&router->out, router->port))
         return ROUTER_PORT_CLOSED;
     return fds[WAKE].revents ? ROUTER_WOKEN : ROUTER_OK;
+}
+
+bool router_tell(struct router *router, const char *text)
+{
+    if (router->client_count > 0)
+        frame_put(&router->clients[0].out, FRAME_NOTICE, 0, text, strnlen(text, MAX_FACTS));
+    return router->client_count > 0;
+}
+
+bool router_is_frozen(const struct router *router)
+{
+    for (size_t i = 0; i < router->client_count; i++)
+        if (!router->clients[i].frozen)
+            return false;
+    return router->client_count > 0;
 }
 
 void router_free(struct router *router)

@@ -21,4 +21,8 @@ enum router_result { ROUTER_OK, ROUTER_WOKEN, ROUTER_PORT_CLOSED, ROUTER_BAD_FRA
 
 /* One round of waiting and forwarding. ROUTER_WOKEN means that `wake` can be read. */
 enum router_result router_step(struct router *router, int wake, int timeout_ms);
+/* Has one of the relays print a text on its stderr. False if there is none. */
+bool router_tell(struct router *router, const char *text);
+/* True while there are relays, and all of them are stopped. */
+bool router_is_frozen(const struct router *router);
 void router_free(struct router *router);

@@ -7,12 +7,13 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
 #include "scope.h"
 
-#define STREAMS 3
+#define STDIO 3
 /* How long output may stay open after the process, as for the tee of `exec > >(tee log)`. */
 #define LINGER_MS 1000
 #define MAX_PIPE_CONTENT ((ssize_t)1024 * 1024)
@@ -21,10 +22,11 @@ struct session {
     uint32_t id;
     pid_t pid; /* 0 once it has ended */
     int status;
-    bool terminal, input_ended;
+    bool terminal;
     int fds[STREAMS];
-    size_t credit[STREAMS];
-    struct buffer input;
+    size_t credit[STREAMS];         /* of an output */
+    struct buffer waiting[STREAMS]; /* of an input */
+    bool ended[STREAMS];
     int64_t linger_until;
     ssize_t leftover; /* what we still take from a writer that outstays the process */
 };
@@ -52,8 +54,16 @@ static bool open_streams(const struct exec_head *head, int ours[STREAMS], int th
         ours[1] = dup(ours[0]);
         theirs[1] = dup(theirs[0]);
     }
-    for (int stream = 0; stream < STREAMS; stream++) {
-        int ends[2];
+    int ends[2];
+    if (head->pmi_fd >= STDIO) {
+        if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends))
+            return false;
+        set_nonblocking(ends[0]);
+        ours[FRAME_PMI_OUT] = ends[0];
+        ours[FRAME_PMI_IN] = dup(ends[0]);
+        theirs[FRAME_PMI_OUT] = ends[1];
+    }
+    for (int stream = 0; stream < STDIO; stream++) {
         if (stream == STDERR_FILENO && (head->flags & EXEC_JOINED_STDERR)) {
             theirs[stream] = dup(theirs[STDOUT_FILENO]);
         } else if (theirs[stream] < 0 && pipe(ends) == 0) {
@@ -71,9 +81,12 @@ static bool open_streams(const struct exec_head *head, int ours[STREAMS], int th
 static _Noreturn void run_child(const struct runner *runner, const struct session *session,
                                 struct exec_request *request, const int theirs[STREAMS])
 {
-    for (int stream = 0; stream < STREAMS; stream++)
+    for (int stream = 0; stream < STDIO; stream++)
         dup2(theirs[stream], stream);
-    close_range(STREAMS, ~0U, 0);
+    int pmi = dup2(theirs[FRAME_PMI_OUT], STDIO);
+    close_range(pmi < 0 ? STDIO : STDIO + 1, ~0U, 0);
+    if (pmi >= 0 && dup2(pmi, (int)request->head.pmi_fd) != pmi)
+        close(pmi);
     setsid();
     if (session->terminal)
         ioctl(STDIN_FILENO, TIOCSCTTY, 0);
@@ -102,14 +115,14 @@ static void start_session(struct runner *runner, uint32_t id, struct exec_reques
     struct session *session = &runner->sessions[runner->count++];
     *session = (struct session){.id = id,
                                 .terminal = request->head.flags & EXEC_TERMINAL,
-                                .fds = {-1, -1, -1},
-                                .credit = {0, STREAM_WINDOW, STREAM_WINDOW},
+                                .fds = {-1, -1, -1, -1, -1},
+                                .credit = {0, STREAM_WINDOW, STREAM_WINDOW, STREAM_WINDOW, 0},
                                 .leftover = MAX_PIPE_CONTENT};
     struct buffer notice = {0};
     if (runner->ops->prepare)
         runner->ops->prepare(id, request, &notice);
 
-    int theirs[STREAMS] = {-1, -1, -1};
+    int theirs[STREAMS] = {-1, -1, -1, -1, -1};
     session->pid = open_streams(&request->head, session->fds, theirs) ? fork() : -1;
     if (session->pid == 0)
         run_child(runner, session, request, theirs);
@@ -124,6 +137,14 @@ static void start_session(struct runner *runner, uint32_t id, struct exec_reques
     send_notice(runner, session, &notice);
 }
 
+static void free_session(struct session *session)
+{
+    for (int stream = 0; stream < STREAMS; stream++) {
+        close_stream(session, stream);
+        buffer_free(&session->waiting[stream]);
+    }
+}
+
 static void finish_session(struct runner *runner, struct session *session)
 {
     struct buffer notice = {0};
@@ -131,8 +152,7 @@ static void finish_session(struct runner *runner, struct session *session)
         runner->ops->finish(session->id, &notice, &runner->out);
     send_notice(runner, session, &notice);
     frame_put(&runner->out, FRAME_EXIT, session->id, &session->status, sizeof(int32_t));
-    close_stream(session, STDIN_FILENO);
-    buffer_free(&session->input);
+    free_session(session);
     *session = runner->sessions[--runner->count];
 }
 
@@ -149,7 +169,7 @@ static bool take_credit(struct session *session, const struct frame *frame)
 {
     struct credit credit;
     memcpy(&credit, frame->data, sizeof credit);
-    if (credit.stream != STDOUT_FILENO && credit.stream != STDERR_FILENO)
+    if (credit.stream >= STREAMS || is_input(credit.stream))
         return false;
     if (credit.bytes == 0)
         close_stream(session, (int)credit.stream);
@@ -162,9 +182,10 @@ static bool steer_session(struct runner *runner, struct session *session, const 
     struct signal_request request;
     switch (frame->type) {
     case FRAME_STDIN:
-        session->input_ended |= frame->size == 0;
-        buffer_append(&session->input, frame->data, frame->size);
-        return buffer_size(&session->input) <= STREAM_WINDOW;
+    case FRAME_PMI_IN:
+        session->ended[frame->type] |= frame->size == 0;
+        buffer_append(&session->waiting[frame->type], frame->data, frame->size);
+        return buffer_size(&session->waiting[frame->type]) <= STREAM_WINDOW;
     case FRAME_CREDIT:
         return take_credit(session, frame);
     case FRAME_SIGNAL:
@@ -208,17 +229,18 @@ static bool take_frame(struct runner *runner, const struct frame *frame)
     return true;
 }
 
-static void move_input(struct runner *runner, struct session *session)
+static void move_input(struct runner *runner, struct session *session, int stream)
 {
-    size_t before = buffer_size(&session->input);
-    if (session->fds[STDIN_FILENO] < 0)
+    struct buffer *waiting = &session->waiting[stream];
+    size_t before = buffer_size(waiting);
+    if (session->fds[stream] < 0)
         return;
-    bool open = buffer_flush(&session->input, session->fds[STDIN_FILENO]);
-    struct credit credit = {STDIN_FILENO, before - buffer_size(&session->input)};
+    bool open = buffer_flush(waiting, session->fds[stream]);
+    struct credit credit = {stream, before - buffer_size(waiting)};
     if (credit.bytes > 0)
         frame_put(&runner->out, FRAME_CREDIT, session->id, &credit, sizeof credit);
-    if (!open || (session->input_ended && buffer_size(&session->input) == 0))
-        close_stream(session, STDIN_FILENO);
+    if (!open || (session->ended[stream] && buffer_size(waiting) == 0))
+        close_stream(session, stream);
 }
 
 static void move_output(struct runner *runner, struct session *session, int stream, bool overdue)
@@ -263,11 +285,11 @@ static void reap(struct runner *runner, int child_signals)
 /* Fills in what to wait for, and shortens `timeout` for a session that is lingering. */
 static void watch_session(const struct session *session, struct pollfd *fds, int *timeout)
 {
-    fds[0] = (struct pollfd){buffer_size(&session->input) ? session->fds[0] : -1, POLLOUT, 0};
-    for (int stream = STDOUT_FILENO; stream < STREAMS; stream++) {
-        fds[stream] =
-            (struct pollfd){session->credit[stream] ? session->fds[stream] : -1, POLLIN, 0};
-        if (session->pid > 0 || fds[stream].fd < 0)
+    for (int stream = 0; stream < STREAMS; stream++) {
+        bool can_move = session->credit[stream] || buffer_size(&session->waiting[stream]);
+        fds[stream] = (struct pollfd){can_move ? session->fds[stream] : -1,
+                                      is_input(stream) ? POLLOUT : POLLIN, 0};
+        if (session->pid > 0 || fds[stream].fd < 0 || is_input(stream))
             continue;
         int64_t left = session->linger_until - monotonic_ms();
         if (*timeout < 0 || left < *timeout)
@@ -278,8 +300,8 @@ static void watch_session(const struct session *session, struct pollfd *fds, int
 static void serve_session(struct runner *runner, struct session *session, const struct pollfd *fds)
 {
     bool overdue = session->pid == 0 && monotonic_ms() >= session->linger_until;
-    for (int stream = STDOUT_FILENO; stream < STREAMS; stream++)
-        if (fds[stream].revents || overdue)
+    for (int stream = 0; stream < STREAMS; stream++)
+        if (!is_input(stream) && (fds[stream].revents || overdue))
             move_output(runner, session, stream, overdue);
 }
 
@@ -292,7 +314,8 @@ static bool step(struct runner *runner, int port, struct buffer *in, int child_s
     runner->misled = taken != 0;
     for (size_t i = runner->count; i-- > 0;) {
         struct session *session = &runner->sessions[i];
-        move_input(runner, session);
+        move_input(runner, session, FRAME_STDIN);
+        move_input(runner, session, FRAME_PMI_IN);
         if (session->pid == 0 && session->fds[1] < 0 && session->fds[2] < 0)
             finish_session(runner, session);
     }
@@ -330,11 +353,8 @@ bool runner_serve(int port, struct buffer *in, const struct runner_ops *ops)
     struct runner runner = {.ops = ops};
     while (step(&runner, port, in, child_signals)) {
     }
-    for (size_t i = 0; i < runner.count; i++) {
-        for (int stream = 0; stream < STREAMS; stream++)
-            close_stream(&runner.sessions[i], stream);
-        buffer_free(&runner.sessions[i].input);
-    }
+    for (size_t i = 0; i < runner.count; i++)
+        free_session(&runner.sessions[i]);
     free(runner.sessions);
     buffer_free(&runner.out);
     return !runner.misled;

@@ -6,7 +6,7 @@ collect_sources = prolog-epilog/collect/conclude.c prolog-epilog/collect/conclud
 	prolog-epilog/collect/observation.h prolog-epilog/collect/placement.c \
 	prolog-epilog/collect/placement.h prolog-epilog/collect/profiler.c \
 	prolog-epilog/collect/profiler.h prolog-epilog/collect/spool.c prolog-epilog/collect/spool.h \
-	prolog-epilog/collect/usage.c prolog-epilog/collect/usage.h prolog-epilog/sev/shape.c \
+	prolog-epilog/collect/usage.c prolog-epilog/collect/usage.h $(shape_sources) \
 	$(tally_sources)
 transfers_sources = prolog-epilog/collect/transfers.c prolog-epilog/collect/transfers.h
 tally_sources = prolog-epilog/collect/tally.c prolog-epilog/collect/tally.h $(transfers_sources)

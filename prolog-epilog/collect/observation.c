@@ -54,8 +54,7 @@ static void set_seconds(JsonObject *object, const char *name, uint64_t microseco
 static uint64_t own_memory_mib(const struct job *job, enum kind kind)
 {
     struct memory_split split = {.job_mib = job_number(job, "job", "memory_mib")};
-    if (kind == GUEST && !split_memory(split.job_mib, job_number(job, "guest", "memory_base"),
-                                       job_number(job, "guest", "memory_percent"), &split, NULL))
+    if (kind == GUEST && !job_memory(job, &split, NULL))
         return 0;
     return split.job_mib;
 }
@@ -128,12 +127,6 @@ static void add_figure(JsonObject *top, GKeyFile *figures, const char *group)
     }
 }
 
-static const char *numa_policy(const struct job *job)
-{
-    const char *asked = job_text(job, "options", "tee-numa");
-    return g_strv_contains((const char *[]){"mirror", "local", NULL}, asked) ? asked : "interleave";
-}
-
 char *observation_json(const struct job *job, const struct run *run, const char *root)
 {
     g_autoptr(JsonObject) top = json_object_new();
@@ -143,8 +136,9 @@ char *observation_json(const struct job *job, const struct run *run, const char 
     describe_job(member(top, "job"), job, run);
     describe_platform(member(top, "platform"), job, run, root);
     set_text(top, "outcome", conclude_outcome(run));
+    g_autofree char *policy = g_key_file_get_string(run->figures, NOTES, "numa_policy", NULL);
     if (run->kind == GUEST)
-        set_text(member(top, "guest"), "numa_policy", numa_policy(job));
+        set_text(member(top, "guest"), "numa_policy", policy ? policy : "interleave");
     else if (run->kind == ENCLAVE)
         member(top, "enclave");
     else if (*job_text(job, "options", "tee-profile"))

@@ -1,5 +1,6 @@
 #include "placement.h"
 
+#include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -8,6 +9,9 @@
 
 #define FIGURE "guest.numa_bytes"
 #define MAX_NODES 1024
+/* QEMU's own memory is in the sample too. */
+#define TOLERATED_MIB 96
+#define TOLERATED_PERCENT 10
 
 struct placement {
     const char *source;
@@ -95,4 +99,20 @@ void placement_sample(const char *cgroup, const char *proc, const GArray *nodes,
         g_autofree char *name = g_strdup_printf("%u", node);
         figure_set_part(figures, FIGURE, name, best->bytes[node], best->source);
     }
+}
+
+char *placement_warning(GKeyFile *figures, const struct layout *layout, uint64_t guest_mib)
+{
+    uint64_t mib[MAX_NUMA_NODES];
+    for (unsigned node = 0; node < MAX_NUMA_NODES; node++) {
+        g_autofree char *name = g_strdup_printf("%u", node);
+        mib[node] = g_key_file_get_uint64(figures, FIGURE, name, NULL) >> 20;
+    }
+    uint64_t misplaced = layout_misplaced_mib(layout, mib);
+    if (misplaced <= TOLERATED_MIB + guest_mib * TOLERATED_PERCENT / 100)
+        return NULL;
+    return g_strdup_printf("tee: %" PRIu64 " of the guest's %" PRIu64 " MiB are not on the NUMA "
+                           "nodes that --tee-numa=%s gives them, so the job may run slowly; those "
+                           "nodes may be short of free memory\n",
+                           misplaced, guest_mib, layout->policy);
 }

@@ -30,6 +30,8 @@ static struct {
     enum kind kind;
     GKeyFile *figures;
     struct job_cgroups cgroups;
+    struct memory_split memory;
+    struct layout *layout;
     GArray *nodes;
     struct exits *exits;
     struct epc_faults faults;
@@ -68,10 +70,35 @@ static void open_counters(void)
     g_key_file_set_int64(watch.figures, NOTES, "counting_since_us", g_get_real_time());
 }
 
+/* A job without a guest has no size here, and so only the nodes of its CPUs. */
+static void note_layout(void)
+{
+    if (watch.kind == GUEST)
+        job_memory(watch.job, &watch.memory, NULL);
+    const struct layout *layout = watch.layout = job_layout(watch.job, watch.memory.guest_mib);
+    watch.nodes = g_array_new(FALSE, FALSE, sizeof(unsigned));
+    for (unsigned i = 0; i < layout->share_count; i++)
+        g_array_append_val(watch.nodes, layout->shares[i].node);
+    g_key_file_set_uint64(watch.figures, NOTES, "cpus", layout->cpus->len);
+    g_key_file_set_uint64(watch.figures, NOTES, "numa_nodes", layout->share_count);
+    g_key_file_set_string(watch.figures, NOTES, "numa_policy", layout->policy);
+}
+
+static void check_placement(void)
+{
+    static bool warned;
+    g_autofree char *warning =
+        warned ? NULL : placement_warning(watch.figures, watch.layout, watch.memory.guest_mib);
+    if (warning)
+        warned =
+            job_write(watch.job, JOB_WARNING, warning, job_number(watch.job, "job", "uid"), NULL);
+}
+
 static void sample_guest(void)
 {
     g_autofree char *own = g_build_filename(watch.cgroups.memory, "tee", NULL);
     placement_sample(own, "/proc", watch.nodes, watch.figures);
+    check_placement();
     if (watch.exits)
         exits_sample(watch.exits, watch.figures);
 }
@@ -119,10 +146,7 @@ bool watch_job(const struct job *job, GError **error)
     g_auto(GStrv) own = g_key_file_get_string_list(job->record, "job", "cgroups", NULL, NULL);
     if (chdir("/") || !job_cgroups_find(&watch.cgroups, own))
         return fail(error, "the job has no memory cgroup");
-    g_autoptr(GArray) cpus = own_cpus();
-    watch.nodes = memory_nodes(cpus);
-    g_key_file_set_uint64(watch.figures, NOTES, "cpus", cpus->len);
-    g_key_file_set_uint64(watch.figures, NOTES, "numa_nodes", watch.nodes->len);
+    note_layout();
     open_counters();
     dup2(STDERR_FILENO, STDOUT_FILENO); /* tasks may start */
 

@@ -8,9 +8,9 @@ static const struct backend backends[] = {
     {.protection = "none"},
     /* The kernel clears this flag unless memory encryption is really on. */
     {.protection = "sme", .cpu_flag = "sme"},
-    {.protection = "sev", .kind = "sev", .launcher = RELAY},
-    {.protection = "sev-es", .kind = "sev", .launcher = RELAY},
-    {.protection = "sev-snp", .kind = "sev", .launcher = RELAY},
+    {.protection = "sev", .kind = "sev", .launcher = RELAY, .spans_nodes = true},
+    {.protection = "sev-es", .kind = "sev", .launcher = RELAY, .spans_nodes = true},
+    {.protection = "sev-snp", .kind = "sev", .launcher = RELAY, .spans_nodes = true},
     {.protection = "sgx", .kind = "sgx", .launcher = TEE_LIBEXECDIR "/enter", .has_enclaves = true},
 };
 

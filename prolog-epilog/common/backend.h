@@ -9,6 +9,7 @@ struct backend {
     const char *launcher; /* the program that Slurm starts in place of each task */
     const char *cpu_flag; /* a word that /proc/cpuinfo must have, or NULL */
     bool has_enclaves;    /* tasks run in a container on the host, and protect themselves */
+    bool spans_nodes;
 };
 
 const struct backend *backend_of(const struct job *job, GError **error);

@@ -4,3 +4,4 @@
 #include <stdbool.h>
 
 bool host_has_cpu_flag(const char *root, const char *flag);
+bool host_has_cpu_bug(const char *root, const char *bug);

@@ -4,6 +4,7 @@
  * The record has these groups:
  *   [job]        id, and what Slurm told the prolog and the extern step
  *   [options]    the job's options by their names, unchecked
+ *   [allocation] what only the controller knows; the supervisor asks, and keeps it in memory
  *   [partition]  and every other group: as in the applied configuration when the job began
  */
 #pragma once

@@ -18,6 +18,7 @@
 #include "guest/channel/scope.h"
 #include "prolog-epilog/common/backend.h"
 #include "prolog-epilog/common/host.h"
+#include "prolog-epilog/common/slurm.h"
 #include "prolog-epilog/sgx/admission.h"
 
 static const char *argument(GHashTable *arguments, const char *name)
@@ -36,19 +37,7 @@ static char *find_partition(const struct job *job, GHashTable *arguments, GError
 {
     if (is_batch(arguments))
         return g_strdup(argument(arguments, "SLURM_JOB_PARTITION"));
-    char *argv[] = {
-        SLURM_BINDIR "/squeue", "--noheader", "--format=%A %P", "--jobs", job->id, NULL};
-    g_autofree char *printed = NULL;
-    if (!g_spawn_sync(NULL, argv, NULL, G_SPAWN_STDERR_TO_DEV_NULL, NULL, NULL, &printed, NULL,
-                      NULL, error))
-        return NULL;
-    /* An array's id also selects its other tasks. */
-    g_autofree char *start = g_strconcat(job->id, " ", NULL);
-    g_auto(GStrv) lines = g_strsplit(printed, "\n", -1);
-    for (char **line = lines; *line; line++)
-        if (g_str_has_prefix(*line, start))
-            return g_strdup(*line + strlen(start));
-    return g_strdup("");
+    return slurm_job_fields(job, "%P", error);
 }
 
 static bool is_current(const struct job *job, GHashTable *arguments)
@@ -85,15 +74,18 @@ static bool check_options(const struct job *job, GHashTable *arguments, GError *
     return true;
 }
 
-static bool check_supervised(const struct job *job, bool recorded, GError **error)
+static bool check_supervised(const struct job *job, const struct backend *backend, bool recorded,
+                             GError **error)
 {
     if (!recorded)
         return fail(error,
                     "%s has no record of this run of the job: Slurm skipped the prolog, or "
                     "%s is full; submit the job again",
                     g_get_host_name(), TEE_RUNDIR);
-    if (job_number(job, "job", "nodes") > 1 || *job_text(job, "job", "het_job"))
-        return fail(error, "a protected job runs on one node, and can't be heterogeneous");
+    if (*job_text(job, "job", "het_job"))
+        return fail(error, "a protected job can't be heterogeneous; submit each part as a job");
+    if (job_number(job, "job", "nodes") > 1 && !backend->spans_nodes)
+        return fail(error, "a job under %s runs on one node", backend->protection);
     /* A supervisor that failed to start has left a cause for the launcher to tell. */
     if (!*job_text(job, "job", "supervisor") && access(job_path(job, JOB_FAILURE), F_OK))
         return fail(error,
@@ -167,12 +159,13 @@ static bool decide(struct job *job, GHashTable *arguments, struct buffer *out, G
         return false;
     const char *host_option = argument(arguments, ENV_HOST_OPTION);
     if (backend->kind && *host_option && !is_batch(arguments)) {
-        field_put(out, "before_tasks", "1");
+        if (strcmp(host_option, "task-prolog") != 0)
+            field_put(out, "before_tasks", "1");
         return fail(error, "--%s would run on the host, unprotected; put it in the step's command",
                     host_option);
     }
     if (!check_options(job, arguments, error) || !check_hardware(job, backend, error) ||
-        (backend->kind && !check_supervised(job, recorded, error)) ||
+        (backend->kind && !check_supervised(job, backend, recorded, error)) ||
         (backend->kind && !check_release(job, arguments, error)) ||
         !check_container(job, backend, arguments, error))
         return false;

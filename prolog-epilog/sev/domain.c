@@ -5,8 +5,10 @@
 #include <libxml/xpath.h>
 #include <string.h>
 
+#include "shape.h"
 #include "template.h"
 
+#define SLABS_PER_MIB 512
 #define SEV_FEATURE "/domainCapabilities/features/sev[@supported='yes']"
 
 static const struct generation {
@@ -83,6 +85,41 @@ static bool add_launch_security(xmlDoc *domain, const struct domain_request *req
     return true;
 }
 
+static void put_number(GHashTable *values, const char *name, uint64_t number)
+{
+    g_hash_table_insert(values, (char *)name, g_strdup_printf("%" PRIu64, number));
+}
+
+static void add_to_list(GString *list, guint index, unsigned number)
+{
+    g_string_append_printf(list, "%s%u", index ? "," : "", number);
+}
+
+static void put_layout(GHashTable *values, const struct layout *layout)
+{
+    GString *cpus = g_string_new(""), *nodes = g_string_new(""), *cells = g_string_new("");
+    for (guint i = 0; i < layout->cpus->len; i++)
+        add_to_list(cpus, i, g_array_index(layout->cpus, unsigned, i));
+    for (guint i = 0; i < layout->share_count; i++) {
+        const struct share *share = &layout->shares[i];
+        add_to_list(nodes, i, share->node);
+        if (strcmp(layout->policy, "mirror") != 0)
+            continue;
+        g_string_append_printf(cells, "%u %u-%u %" PRIu64 " ", share->node, share->first_vcpu,
+                               share->first_vcpu + share->vcpus - 1, share->memory_mib);
+        for (guint other = 0; other < layout->share_count; other++)
+            add_to_list(cells, other, share->distance[other]);
+        g_string_append_c(cells, '\n');
+    }
+    g_hash_table_insert(values, "cpus", g_string_free(cpus, FALSE));
+    g_hash_table_insert(values, "nodes", g_string_free(nodes, FALSE));
+    g_hash_table_insert(values, "cells", g_string_free(cells, FALSE));
+    put_number(values, "cpu_count", layout->cpus->len);
+    put_number(values, "sockets", layout->sockets);
+    put_number(values, "cores", layout->cores);
+    put_number(values, "threads", layout->threads);
+}
+
 static GHashTable *values_of(const struct domain_request *request)
 {
     const char *const texts[][2] = {
@@ -91,18 +128,22 @@ static GHashTable *values_of(const struct domain_request *request)
         {"image", request->image},
         {"firmware", request->firmware},
         {"channels", request->channels},
-        {"cpus", request->cpus},
-        {"nodes", request->nodes},
+        {"scratch", request->scratch ? request->scratch : ""},
         {"kvm", request->kvm ? "yes" : ""},
         {"domain_type", request->kvm ? "kvm" : "qemu"},
+        {"cpu_mode", request->kvm ? "host-passthrough" : "maximum"},
+        {"amd_threads", request->kvm && request->amd && request->layout->threads > 1 ? "yes" : ""},
+        {"exclusive", request->exclusive ? "yes" : ""},
         {"network", request->network ? GUEST_NETWORK ".0" : ""},
     };
     GHashTable *values = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
     for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
         g_hash_table_insert(values, (char *)texts[i][0], g_strdup(texts[i][1]));
-    g_auto(GStrv) cpus = g_strsplit(request->cpus, ",", -1);
-    g_hash_table_insert(values, "cpu_count", g_strdup_printf("%u", g_strv_length(cpus)));
-    g_hash_table_insert(values, "memory_mib", g_strdup_printf("%" PRIu64, request->memory_mib));
+    put_layout(values, request->layout);
+    struct io_shape io = io_shape(request->memory_mib, request->layout->cpus->len);
+    put_number(values, "memory_mib", request->memory_mib);
+    put_number(values, "queues", io.queues);
+    put_number(values, "bounce_slabs", io.bounce_mib * SLABS_PER_MIB);
     return values;
 }
 

@@ -2,15 +2,12 @@
 #include "sev.h"
 
 #include <fcntl.h>
-#include <libvirt/libvirt-qemu.h>
 #include <libvirt/virterror.h>
 #include <string.h>
 #include <sys/file.h>
 
 #include "domain.h"
 #include "guest/channel/scope.h"
-#include "prolog-epilog/common/host.h"
-#include "spank_tee/ports.h"
 
 #define CAPABILITY_CACHE TEE_STATEDIR "/qemu-capabilities"
 #define DRIVER_SETTINGS                                                                            \
@@ -23,6 +20,7 @@ struct hypervisor {
     int cache;
     char *cache_copy, *cached;
     virConnect *connection;
+    virDomain *domain;
     GAsyncQueue *ends; /* of texts that say how the guest ended */
 };
 
@@ -113,16 +111,9 @@ static bool check_readable(const char *folder, const char *name, const char *rem
            fail(error, "can't read %s: %s; %s", path, g_strerror(errno), remedy);
 }
 
-static char *describe_domain(const struct hypervisor *hypervisor, bool kvm, GError **error)
+static char *describe_domain(const struct hypervisor *hypervisor, GError **error)
 {
     const struct job *job = hypervisor->context->job;
-    struct memory_split memory;
-    if (!job_memory(job, &memory, error))
-        return NULL;
-    g_autoptr(GArray) cpu_numbers = own_cpus();
-    g_autoptr(GArray) node_numbers = memory_nodes(cpu_numbers);
-    g_autofree char *cpus = join_numbers(cpu_numbers);
-    g_autofree char *nodes = join_numbers(node_numbers);
     struct domain_request request = {
         .name = "tee",
         .templates = job_text(job, "guest", "templates"),
@@ -130,10 +121,12 @@ static char *describe_domain(const struct hypervisor *hypervisor, bool kvm, GErr
         .image = job_text(job, "guest", "image"),
         .firmware = job_text(job, "guest", "firmware"),
         .channels = job_path(job, CHANNELS),
-        .cpus = cpus,
-        .nodes = nodes,
-        .memory_mib = memory.guest_mib,
-        .kvm = kvm,
+        .scratch = job_number(job, "allocation", "scratch_mib") ? job_path(job, SCRATCH) : NULL,
+        .layout = plan.layout,
+        .memory_mib = plan.memory.guest_mib,
+        .kvm = plan.kvm,
+        .amd = __builtin_cpu_is("amd"),
+        .exclusive = job_flag(job, "allocation", "exclusive"),
         .network = job_flag(job, "guest", "network"),
         .protection = job_is_emulated(job) ? NULL : job_protection(job),
     };
@@ -143,7 +136,7 @@ static char *describe_domain(const struct hypervisor *hypervisor, bool kvm, GErr
         return NULL;
     /* Also under emulation, since this is what makes libvirt probe. */
     AUTO_FREE char *capabilities = virConnectGetDomainCapabilities(
-        hypervisor->connection, request.qemu, "x86_64", "q35", kvm ? "kvm" : "qemu", 0);
+        hypervisor->connection, request.qemu, "x86_64", "q35", plan.kvm ? "kvm" : "qemu", 0);
     if (!capabilities) {
         fail_libvirt(error, "libvirt can't use this node's QEMU");
         return NULL;
@@ -152,39 +145,21 @@ static char *describe_domain(const struct hypervisor *hypervisor, bool kvm, GErr
     return domain_xml(&request, error);
 }
 
-/* libvirt has no element for this on a user-mode network. */
-static bool open_ports(const struct job *job, virDomain *domain, GError **error)
+/* A guest that keeps its cores while it waits would keep them from the job that suspended it. */
+static void *follow_suspension(void *argument)
 {
-    const char *list = job_text(job, "options", "tee-ports");
-    uint16_t ports[MAX_PORTS];
-    int count = *list ? parse_ports(list, ports) : 0;
-    if (count < 0)
-        return fail(error, "--tee-ports must be " PORTS_EXPECTED);
-    if (count > 0 && !job_flag(job, "guest", "network"))
-        return fail(error, "--tee-ports can't be used: this site gives guests no network");
-    for (int i = 0; i < count; i++) {
-        g_autofree char *command = g_strdup_printf("hostfwd_add tcp::%u-:%u", ports[i], ports[i]);
-        AUTO_FREE char *complaint = NULL;
-        if (virDomainQemuMonitorCommand(domain, command, &complaint,
-                                        VIR_DOMAIN_QEMU_MONITOR_COMMAND_HMP))
-            return fail_libvirt(error, "can't open the job's ports");
-        if (*complaint)
-            return fail(error, "port %u is in use; name another in --tee-ports", ports[i]);
-    }
-    return true;
+    const struct hypervisor *hypervisor = argument;
+    struct buffer in = {0};
+    for (struct frame frame; frame_receive(hypervisor->context->link, &in, &frame);)
+        if (frame.type == FRAME_FREEZE)
+            (frame.data[0] ? virDomainSuspend : virDomainResume)(hypervisor->domain);
+    buffer_free(&in);
+    return NULL;
 }
 
 bool run_hypervisor(const struct part_context *context, GError **error)
 {
     const struct job *job = context->job;
-    bool kvm = (host_has_cpu_flag("/", "svm") || host_has_cpu_flag("/", "vmx")) &&
-               access("/dev/kvm", F_OK) == 0;
-    if (!kvm && !job_is_emulated(job))
-        return fail(error,
-                    "%s needs an AMD processor with KVM, and this node has none; take it out of "
-                    "partition %s",
-                    job_protection(job), job_text(job, "job", "partition"));
-
     g_mkdir_with_parents(TEE_STATEDIR, 0755);
     g_autofree char *key =
         g_compute_checksum_for_string(G_CHECKSUM_SHA256, job_text(job, "guest", "qemu"), -1);
@@ -200,19 +175,20 @@ bool run_hypervisor(const struct part_context *context, GError **error)
     borrow_cache(&hypervisor);
     if (!open_driver(&hypervisor, error))
         return false;
-    g_autofree char *xml = describe_domain(&hypervisor, kvm, error);
+    g_autofree char *xml = describe_domain(&hypervisor, error);
     return_cache(&hypervisor);
     if (!xml)
         return false;
     report_time(context, "driver_ms");
 
-    virDomain *domain = virDomainCreateXML(hypervisor.connection, xml, VIR_DOMAIN_START_PAUSED);
-    if (!domain)
+    hypervisor.domain = virDomainCreateXML(hypervisor.connection, xml, VIR_DOMAIN_START_PAUSED);
+    if (!hypervisor.domain)
         return fail_libvirt(error, "libvirt can't start the guest");
-    if (!open_ports(job, domain, error))
+    if (!open_ports(job, hypervisor.domain, error))
         return false;
-    if (virDomainResume(domain))
+    if (virDomainResume(hypervisor.domain))
         return fail_libvirt(error, "libvirt can't start the guest");
     report_time(context, "running_ms");
+    g_thread_unref(g_thread_new("suspension", follow_suspension, &hypervisor));
     return fail(error, "%s", (const char *)g_async_queue_pop(hypervisor.ends));
 }

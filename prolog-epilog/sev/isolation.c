@@ -5,12 +5,20 @@
  */
 #include "sev.h"
 
+#include <fcntl.h>
 #include <grp.h>
+#include <inttypes.h>
+#include <linux/magic.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
-#include <unistd.h>
+#include "guest/channel/scope.h"
+
+/* For the file system's own tables, so that all of --tmp is left to the job. */
+#define SCRATCH_EXTRA_PERCENT 4
+#define SCRATCH_EXTRA_MIB 24
 
 static bool grant_device(const char *private, const char *device, gid_t group, GError **error)
 {
@@ -23,6 +31,30 @@ static bool grant_device(const char *private, const char *device, gid_t group, G
         mount(copy, device, NULL, MS_BIND, NULL))
         return fail_errno(error, "can't grant %s to QEMU", device);
     return true;
+}
+
+/* The file has no name outside this mount namespace, so it goes when QEMU does. */
+static bool make_scratch(const struct job *job, uid_t owner, GError **error)
+{
+    uint64_t mib = job_number(job, "allocation", "scratch_mib");
+    if (mib == 0)
+        return true;
+    const char *folder = job_text(job, "guest", "scratch");
+    g_autofree char *name = g_build_filename(folder, "slurm-tee-scratch-XXXXXX", NULL);
+    AUTO_CLOSE int file = mkostemp(name, O_CLOEXEC);
+    g_autofree char *source = g_strdup_printf("/proc/self/fd/%d", file);
+    bool made = file >= 0 && mknod(job_path(job, SCRATCH), S_IFREG, 0) == 0 &&
+                mount(source, job_path(job, SCRATCH), NULL, MS_BIND, NULL) == 0;
+    if (!made)
+        fail_errno(error, "can't make the job's scratch disk in %s", folder);
+    unlink(name);
+    struct statfs filesystem;
+    if (made && fstatfs(file, &filesystem) == 0 && filesystem.f_type == TMPFS_MAGIC)
+        return fail(error, "--tmp needs a disk, and %s is memory; set scratch in tee.conf", folder);
+    off_t bytes = (off_t)(mib + mib * SCRATCH_EXTRA_PERCENT / 100 + SCRATCH_EXTRA_MIB) << 20;
+    if (made && (fchown(file, owner, 0) || fallocate(file, 0, 0, bytes)))
+        return fail_errno(error, "can't set %" PRIu64 " MiB aside in %s for --tmp", mib, folder);
+    return made;
 }
 
 static bool make_private_mounts(const char *private, GError **error)
@@ -53,6 +85,8 @@ bool isolate_hypervisor(const struct job *job, GError **error)
         return fail_errno(error, "can't turn core dumps off");
 
     uid_t owner = job_flag(job, "guest", "launch_as_root") ? 0 : job_number(job, "job", "uid");
+    if (!make_scratch(job, owner, error))
+        return false;
     if (chown(private, owner, group) || setgroups(0, NULL) || setgid(group) || setuid(owner) ||
         prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
         return fail_errno(error, "can't give up root");

@@ -2,6 +2,27 @@
 #include "domain.h"
 #include "sev.h"
 
+#define SAME_NODE 10
+#define OTHER_NODE 32
+
+/* A made-up host with room for anything. CPUs beyond the list of nodes are on its last. */
+static struct topology *imagine_host(const char *cpu_list, const char *node_list)
+{
+    g_auto(GStrv) cpus = g_strsplit(*cpu_list ? cpu_list : "0", ",", -1);
+    g_auto(GStrv) nodes = g_strsplit(*node_list ? node_list : "0", ",", -1);
+    struct topology *host = topology_new();
+    host->node_count = MAX_NUMA_NODES;
+    for (guint i = 0; cpus[i]; i++) {
+        unsigned number = strtoul(cpus[i], NULL, 10);
+        unsigned node = strtoul(nodes[MIN(i, g_strv_length(nodes) - 1)], NULL, 10) % MAX_NUMA_NODES;
+        g_array_append_vals(host->cpus, &(struct host_cpu){number, node, number, 1}, 1);
+        host->memory_mib[node] = UINT32_MAX;
+        for (unsigned other = 0; other < MAX_NUMA_NODES; other++)
+            host->distance[node][other] = other == node ? SAME_NODE : OTHER_NODE;
+    }
+    return host;
+}
+
 int sev_print_domain(int argc, char **argv)
 {
     struct domain_request request = {.name = "tee",
@@ -10,11 +31,10 @@ int sev_print_domain(int argc, char **argv)
                                      .image = TEE_LIBDIR "/guest",
                                      .firmware = "/usr/share/ovmf/OVMF.fd",
                                      .channels = TEE_RUNDIR "/job-1/" CHANNELS,
-                                     .cpus = "0",
-                                     .nodes = "0",
                                      .memory_mib = 1024,
                                      .network = true};
-    const char *capabilities_path = NULL;
+    const char *capabilities_path = NULL, *cpus = "", *nodes = "", *policy = "";
+    gboolean exclusive = FALSE;
     const GOptionEntry entries[] = {
         {"protection", 0, 0, G_OPTION_ARG_STRING, &request.protection,
          "sev, sev-es or sev-snp; without it, emulation", "NAME"},
@@ -26,8 +46,11 @@ int sev_print_domain(int argc, char **argv)
          "FILE"},
         {"channels", 0, 0, G_OPTION_ARG_FILENAME, &request.channels, "Folder of the sockets",
          "DIR"},
-        {"cpus", 0, 0, G_OPTION_ARG_STRING, &request.cpus, "The job's CPUs", "0,1,4"},
-        {"nodes", 0, 0, G_OPTION_ARG_STRING, &request.nodes, "The job's NUMA nodes", "0,1"},
+        {"cpus", 0, 0, G_OPTION_ARG_STRING, &cpus, "The job's CPUs", "0,1,4"},
+        {"nodes", 0, 0, G_OPTION_ARG_STRING, &nodes, "The NUMA node of each", "0,0,1"},
+        {"numa", 0, 0, G_OPTION_ARG_STRING, &policy, "As --tee-numa", "POLICY"},
+        {"exclusive", 0, 0, G_OPTION_ARG_NONE, &exclusive, "The cores are the job's own", NULL},
+        {"scratch", 0, 0, G_OPTION_ARG_FILENAME, &request.scratch, "The scratch disk", "FILE"},
         {"memory", 0, 0, G_OPTION_ARG_INT64, &request.memory_mib, "The guest's memory", "MIB"},
         {0},
     };
@@ -40,7 +63,12 @@ int sev_print_domain(int argc, char **argv)
         (!capabilities_path ||
          g_file_get_contents(capabilities_path, &capabilities, NULL, &error))) {
         request.capabilities = capabilities ? capabilities : "";
-        request.kvm = request.protection != NULL;
+        request.kvm = request.amd = request.protection != NULL;
+        request.exclusive = exclusive;
+        g_autoptr(Topology) host = imagine_host(cpus, nodes);
+        g_autoptr(Layout) layout =
+            layout_plan(host, &(struct layout_request){policy, request.memory_mib, true});
+        request.layout = layout;
         xml = domain_xml(&request, &error);
     }
     if (xml)

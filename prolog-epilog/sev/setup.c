@@ -49,16 +49,25 @@ static void put_accounts(struct buffer *out)
     field_put(out, "file", "/etc/group\n%s", groups->str);
 }
 
+void put_hosts(const struct job *job, const char *lines, struct buffer *out)
+{
+    g_autofree char *hosts = content_of("/etc/hosts");
+    g_autofree char *own = guest_address(job);
+    /* So that a program which listens on the node's name can be reached by it. */
+    field_put(out, "file", "/etc/hosts\n%s%s %s\n%s", lines,
+              job_flag(job, "guest", "network") ? own : "127.0.0.1", g_get_host_name(), hosts);
+}
+
 static void put_network(const struct job *job, struct buffer *out)
 {
-    bool connected = job_flag(job, "guest", "network");
-    g_autofree char *hosts = content_of("/etc/hosts");
-    /* So that a program which listens on the node's name can be reached by it. */
-    field_put(out, "file", "/etc/hosts\n%s %s\n%s", connected ? GUEST_ADDRESS : "127.0.0.1",
-              g_get_host_name(), hosts);
-    if (!connected)
+    if (has_peers(job))
+        field_put(out, "mesh", "%d", MESH_PORT);
+    else
+        put_hosts(job, "", out);
+    if (!job_flag(job, "guest", "network"))
         return;
-    field_put(out, "address", GUEST_ADDRESS);
+    g_autofree char *address = guest_address(job);
+    field_put(out, "address", "%s", address);
     field_put(out, "gateway", GUEST_GATEWAY);
     g_autofree char *resolver = content_of("/etc/resolv.conf");
     g_autoptr(GRegex) local =
@@ -104,16 +113,14 @@ static void put_tmp_entries(struct buffer *out)
 
 bool describe_job(const struct job *job, struct buffer *out, GError **error)
 {
-    struct memory_split memory;
-    if (!job_memory(job, &memory, error))
-        return false;
     field_put(out, "protection", "%s", job_protection(job));
     field_put(out, "uid", "%u", getuid());
-    field_put(out, "memory_mib", "%" PRIu64, memory.job_mib);
+    field_put(out, "memory_mib", "%" PRIu64, plan.memory.job_mib);
     field_put(out, "slurm_bin", SLURM_BINDIR);
-    g_autoptr(GArray) cpus = own_cpus();
-    for (size_t i = 0; i < cpus->len; i++)
-        field_put(out, "cpu", "%u", g_array_index(cpus, unsigned, i));
+    if (job_number(job, "allocation", "scratch_mib") > 0)
+        field_put(out, "scratch", "1");
+    for (size_t i = 0; i < plan.layout->cpus->len; i++)
+        field_put(out, "cpu", "%u", g_array_index(plan.layout->cpus, unsigned, i));
     put_accounts(out);
     put_network(job, out);
     put_settings(out);

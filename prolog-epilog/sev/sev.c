@@ -7,14 +7,10 @@
 #include <sys/stat.h>
 
 #include "guest/channel/scope.h"
+#include "prolog-epilog/common/host.h"
 #include "prolog-epilog/files/files.h"
 
-bool job_memory(const struct job *job, struct memory_split *split, GError **error)
-{
-    return split_memory(job_number(job, "job", "memory_mib"),
-                        job_number(job, "guest", "memory_base"),
-                        job_number(job, "guest", "memory_percent"), split, error);
-}
+struct guest_plan plan;
 
 bool guests_group(const struct job *job, gid_t *group, GError **error)
 {
@@ -57,6 +53,27 @@ static int open_channel(const struct job *job, const char *name, GError **error)
     return -1;
 }
 
+static bool make_plan(struct supervisor *supervisor, GError **error)
+{
+    struct job *job = supervisor->job;
+    if (!job_memory(job, &plan.memory, error))
+        return false;
+    plan.layout = job_layout(job, plan.memory.guest_mib);
+    plan.kvm = (host_has_cpu_flag("/", "svm") || host_has_cpu_flag("/", "vmx")) &&
+               access("/dev/kvm", F_OK) == 0;
+    /* The secure processor goes through every page before the guest starts. */
+    supervisor->deadline_ms =
+        (int64_t)(job_number(job, "guest", "boot_timeout") + plan.memory.guest_mib / 1024) * 1000;
+    if (!ask_allocation(job, supervisor->started_ms + supervisor->deadline_ms, error) ||
+        (has_peers(job) && !peers_start(supervisor, error)))
+        return false;
+    return plan.kvm || job_is_emulated(job) ||
+           fail(error,
+                "%s needs an AMD processor with KVM, and this node has none; take it out of "
+                "partition %s",
+                job_protection(job), job_text(job, "job", "partition"));
+}
+
 bool sev_start(struct supervisor *supervisor, GError **error)
 {
     static const struct {
@@ -69,13 +86,9 @@ bool sev_start(struct supervisor *supervisor, GError **error)
         {"commands", "the proxy for Slurm commands", PORT_COMMANDS, run_commands, -1},
     };
     const struct job *job = supervisor->job;
-    struct memory_split memory;
     gid_t group = 0;
-    if (!job_memory(job, &memory, error) || !guests_group(job, &group, error))
+    if (!make_plan(supervisor, error) || !guests_group(job, &group, error))
         return false;
-    /* The secure processor goes through every page before the guest starts. */
-    supervisor->deadline_ms =
-        (int64_t)(job_number(job, "guest", "boot_timeout") + memory.guest_mib / 1024) * 1000;
 
     const char *channels = job_path(job, CHANNELS);
     if (mkdir(channels, 0700) || chown(channels, 0, group) || chmod(channels, 0710))
@@ -90,6 +103,9 @@ bool sev_start(struct supervisor *supervisor, GError **error)
                         (int[]){listener, servers[i].extra_fd, -1}, error))
             return false;
     }
-    return start_part(supervisor, "hypervisor", "the guest's libvirt", run_hypervisor, (int[]){-1},
-                      error);
+    if (!start_part(supervisor, "hypervisor", "the guest's libvirt", run_hypervisor, (int[]){-1},
+                    error))
+        return false;
+    supervisor->machine = supervisor->parts->pdata[supervisor->parts->len - 1];
+    return true;
 }

@@ -1,14 +1,16 @@
 #include "shape.h"
 
 #include <inttypes.h>
-#include <numa.h>
-
-#include "guest/channel/protocol.h"
 
 /* The guest's kernel gets this much of the base. QEMU, libvirt and the file server get the rest. */
 #define GUEST_PERCENT_OF_BASE 40
 /* Of what grows with the job, the host needs only page tables. */
 #define GUEST_PERCENT_OF_GROWTH 75
+/* A guest under QEMU 10 hangs at its start with 16 MiB. */
+#define BOUNCE_MIB_PER_QUEUE 64
+/* Each further queue takes 0.8% of this, which the guest's share of the growth can pay for. */
+#define GUEST_MIB_PER_QUEUE 8192
+#define MAX_QUEUES 16
 
 bool split_memory(uint64_t allocated_mib, uint64_t base_mib, uint64_t percent,
                   struct memory_split *split, GError **error)
@@ -27,48 +29,25 @@ bool split_memory(uint64_t allocated_mib, uint64_t base_mib, uint64_t percent,
     return true;
 }
 
-GArray *own_cpus(void)
+bool job_memory(const struct job *job, struct memory_split *split, GError **error)
 {
-    cpu_set_t mask[CPU_MASK_BITS / CPU_SETSIZE];
-    CPU_ZERO_S(sizeof mask, mask);
-    sched_getaffinity(0, sizeof mask, mask);
-    GArray *cpus = g_array_new(FALSE, FALSE, sizeof(unsigned));
-    for (unsigned cpu = 0; cpu < CPU_MASK_BITS; cpu++)
-        if (CPU_ISSET_S(cpu, sizeof mask, mask))
-            g_array_append_val(cpus, cpu);
-    return cpus;
+    return split_memory(job_number(job, "job", "memory_mib"),
+                        job_number(job, "guest", "memory_base"),
+                        job_number(job, "guest", "memory_percent"), split, error);
 }
 
-static bool has_cpu_on(const GArray *cpus, unsigned node)
+struct layout *job_layout(const struct job *job, uint64_t memory_mib)
 {
-    for (size_t i = 0; i < cpus->len; i++)
-        if (numa_node_of_cpu((int)g_array_index(cpus, unsigned, i)) == (int)node)
-            return true;
-    return false;
+    g_autoptr(Topology) host = topology_read("/");
+    return layout_plan(
+        host, &(struct layout_request){.policy = job_text(job, "options", "tee-numa"),
+                                       .memory_mib = memory_mib,
+                                       .can_bind = job_is_emulated(job) ||
+                                                   job_flag(job, "guest", "bind_private_memory")});
 }
 
-GArray *memory_nodes(const GArray *cpus)
+struct io_shape io_shape(uint64_t guest_mib, unsigned vcpus)
 {
-    GArray *near = g_array_new(FALSE, FALSE, sizeof(unsigned));
-    if (numa_available() < 0)
-        return near;
-    g_autoptr(GArray) all = g_array_new(FALSE, FALSE, sizeof(unsigned));
-    struct bitmask *allowed = numa_get_mems_allowed();
-    for (unsigned node = 0; node <= (unsigned)numa_max_node(); node++) {
-        if (!numa_bitmask_isbitset(allowed, node))
-            continue;
-        g_array_append_val(all, node);
-        if (has_cpu_on(cpus, node))
-            g_array_append_val(near, node);
-    }
-    numa_bitmask_free(allowed);
-    return near->len > 0 ? near : g_array_append_vals(near, all->data, all->len);
-}
-
-char *join_numbers(const GArray *numbers)
-{
-    GString *text = g_string_new("");
-    for (size_t i = 0; i < numbers->len; i++)
-        g_string_append_printf(text, "%s%u", i ? "," : "", g_array_index(numbers, unsigned, i));
-    return g_string_free(text, FALSE);
+    unsigned queues = MIN(MIN(vcpus, MAX_QUEUES), 1 + guest_mib / GUEST_MIB_PER_QUEUE);
+    return (struct io_shape){queues, (uint64_t)queues * BOUNCE_MIB_PER_QUEUE};
 }

@@ -46,12 +46,16 @@ static const char *take_directive(struct filling *filling, xmlNode *element, con
 
 static void fill_element(struct filling *filling, xmlNode *element);
 
+/* A table has a line for each item, and spaces between its columns. */
 static void repeat(struct filling *filling, xmlNode *element, const char *list)
 {
-    g_auto(GStrv) items = g_strsplit(list, ",", -1);
-    for (size_t i = 0; items[i]; i++) {
+    static char *const names[] = {"item", "item2", "item3", "item4"};
+    g_auto(GStrv) items = g_strsplit(list, strchr(list, '\n') ? "\n" : ",", -1);
+    for (size_t i = 0; items[i] && *items[i]; i++) {
         g_hash_table_insert(filling->values, "index", g_strdup_printf("%zu", i));
-        g_hash_table_insert(filling->values, "item", g_strdup(items[i]));
+        g_auto(GStrv) columns = g_strsplit(items[i], " ", G_N_ELEMENTS(names));
+        for (size_t column = 0; columns[column]; column++)
+            g_hash_table_insert(filling->values, names[column], g_strdup(columns[column]));
         fill_element(filling, xmlAddPrevSibling(element, xmlDocCopyNode(element, element->doc, 1)));
     }
 }

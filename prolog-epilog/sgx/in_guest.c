@@ -15,8 +15,7 @@ int main(int argc, char **argv)
     g_autoptr(Job) job = argc == 3 ? job_new(argv[1], NULL) : NULL;
     struct memory_split memory;
     if (!job || !g_key_file_load_from_file(job->record, job_path(job, JOB_USERS_RECORD), 0, NULL) ||
-        !split_memory(job_number(job, "job", "memory_mib"), job_number(job, "guest", "memory_base"),
-                      job_number(job, "guest", "memory_percent"), &memory, NULL)) {
+        !job_memory(job, &memory, NULL)) {
         g_printerr("This program is for a task's launcher to start.\n");
         return 2;
     }

@@ -8,7 +8,7 @@ supervisor_SOURCES += $(epc_sources) $(keeper_sources) prolog-epilog/sgx/sgx.c
 
 # Apart from the supervisor, so that a guest need not load libvirt.
 pkglibexec_PROGRAMS += keeper
-keeper_SOURCES = $(keeper_sources) prolog-epilog/sgx/in_guest.c prolog-epilog/sev/shape.c
+keeper_SOURCES = $(keeper_sources) prolog-epilog/sgx/in_guest.c $(shape_sources)
 keeper_CFLAGS = $(node_cflags) $(NUMA_CFLAGS)
 keeper_LDADD = libcommon.a libchannel.a $(GLIB_LIBS) $(NUMA_LIBS)
 

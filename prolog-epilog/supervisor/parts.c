@@ -64,6 +64,15 @@ bool start_part(struct supervisor *supervisor, const char *name, const char *wha
     return true;
 }
 
+bool is_called_off(int milliseconds)
+{
+    sigset_t stop;
+    sigemptyset(&stop);
+    sigaddset(&stop, SIGTERM);
+    struct timespec limit = {milliseconds / 1000, milliseconds % 1000 * 1000000L};
+    return sigtimedwait(&stop, NULL, &limit) > 0;
+}
+
 bool become_user(const struct job *job, GError **error)
 {
     g_auto(GStrv) listed = g_key_file_get_string_list(job->record, "job", "groups", NULL, NULL);

@@ -10,9 +10,13 @@
 struct supervisor {
     struct job *job;
     int64_t started_ms;
-    int64_t deadline_ms; /* for a part to report FRAME_READY, or 0 */
-    int console;         /* a listening socket whose last words explain a failure, or -1 */
-    GPtrArray *parts;    /* of struct part */
+    int64_t deadline_ms;  /* for a part to report FRAME_READY, or 0 */
+    int console;          /* a listening socket whose last words explain a failure, or -1 */
+    GPtrArray *parts;     /* of struct part */
+    struct part *machine; /* gets the FRAME_FREEZE that other parts send, or NULL */
+    /* For a job on several nodes. A part's FRAME_KEY says that it has gone to meet the others. */
+    int64_t join_ms;
+    void (*tell_others)(const struct supervisor *supervisor, const char *cause); /* until then */
 };
 
 struct part {
@@ -37,6 +41,8 @@ typedef bool part_body(const struct part_context *context, GError **error);
 /* Runs `body` in a child that has no descriptors but its link and `fds`, which is ended by -1. */
 bool start_part(struct supervisor *supervisor, const char *name, const char *what, part_body *body,
                 const int *fds, GError **error);
+/* For the supervisor outside its loop: waits, and says whether the epilog has come meanwhile. */
+bool is_called_off(int milliseconds);
 /* Gives up root for the job's user and groups. */
 bool become_user(const struct job *job, GError **error);
 void report_fact(const struct part_context *context, const char *name, uint64_t value);

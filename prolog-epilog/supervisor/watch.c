@@ -18,6 +18,7 @@ struct watch {
     GKeyFile *facts;
     GString *console;
     struct part *serving; /* the part that said that tasks can run */
+    guint deadline;
     bool ended;
     GError *error;
 };
@@ -69,17 +70,33 @@ static void take_facts(const struct part *part, const struct frame *frame)
     save_facts();
 }
 
+static gboolean on_deadline(void *data G_GNUC_UNUSED)
+{
+    if (!watch.serving)
+        give_up(g_strdup_printf("the guest did not start within %d seconds; check its firmware and "
+                                "image, or raise boot_timeout in tee.conf",
+                                (int)(watch.supervisor->deadline_ms / 1000)));
+    return G_SOURCE_REMOVE;
+}
+
 static void take_frame(struct part *part, const struct frame *frame)
 {
+    struct supervisor *supervisor = watch.supervisor;
     if (frame->type == FRAME_FACTS) {
         take_facts(part, frame);
     } else if (frame->type == FRAME_FAILED) {
         give_up(g_strdup(frame->data));
     } else if (frame->type == FRAME_READY && !watch.serving) {
         watch.serving = part;
-        note("ready_ms", monotonic_ms() - watch.supervisor->started_ms);
+        note("ready_ms", monotonic_ms() - supervisor->started_ms);
     } else if (frame->type == FRAME_STOP && part->stopping) {
         watch.ended = true;
+    } else if (frame->type == FRAME_FREEZE && supervisor->machine) {
+        frame_send(supervisor->machine->link, FRAME_FREEZE, frame->data, frame->size);
+    } else if (frame->type == FRAME_KEY && supervisor->tell_others) {
+        supervisor->tell_others = NULL;
+        g_source_remove(watch.deadline);
+        g_timeout_add(supervisor->deadline_ms + supervisor->join_ms, on_deadline, NULL);
     }
 }
 
@@ -140,15 +157,6 @@ static gboolean on_signal(int fd, GIOCondition condition G_GNUC_UNUSED, void *da
     return G_SOURCE_CONTINUE;
 }
 
-static gboolean on_deadline(void *data G_GNUC_UNUSED)
-{
-    if (!watch.serving)
-        give_up(g_strdup_printf("the guest did not start within %d seconds; check its firmware and "
-                                "image, or raise boot_timeout in tee.conf",
-                                (int)(watch.supervisor->deadline_ms / 1000)));
-    return G_SOURCE_REMOVE;
-}
-
 bool watch_parts(struct supervisor *supervisor, GError **error)
 {
     g_autoptr(GKeyFile) facts = g_key_file_new();
@@ -169,7 +177,7 @@ bool watch_parts(struct supervisor *supervisor, GError **error)
     if (supervisor->console >= 0)
         g_unix_fd_add(supervisor->console, G_IO_IN, on_console_call, NULL);
     if (supervisor->deadline_ms > 0)
-        g_timeout_add(supervisor->deadline_ms, on_deadline, NULL);
+        watch.deadline = g_timeout_add(supervisor->deadline_ms, on_deadline, NULL);
 
     while (!watch.ended)
         g_main_context_iteration(NULL, TRUE);

@@ -6,7 +6,7 @@ check_PROGRAMS =
 TESTS = $(check_PROGRAMS)
 
 if HAVE_CMOCKA
-check_PROGRAMS += test_protocol test_decisions
+check_PROGRAMS += test_protocol test_decisions test_layout
 # Only compiled here. tests/c/test_fuzz.py links them with clang's libFuzzer.
 check_LIBRARIES = libfuzztargets.a
 endif
@@ -16,9 +16,20 @@ test_protocol_CFLAGS = $(unit_cflags)
 test_protocol_LDADD = $(CMOCKA_LIBS) $(GLIB_LIBS)
 
 test_decisions_SOURCES = tests/c/test_decisions.c tests/c/unit.h guest/agent/encryption.c \
-	guest/channel/io.c prolog-epilog/sev/shape.c $(common_sources)
+	guest/channel/io.c $(shape_sources) $(common_sources)
 test_decisions_CFLAGS = $(unit_cflags) $(NUMA_CFLAGS)
 test_decisions_LDADD = $(CMOCKA_LIBS) $(GLIB_LIBS) $(NUMA_LIBS)
 
+test_layout_SOURCES = tests/c/test_layout.c tests/c/unit.h guest/channel/io.c $(shape_sources) \
+	$(common_sources)
+test_layout_CFLAGS = $(test_decisions_CFLAGS)
+test_layout_LDADD = $(test_decisions_LDADD)
+
 libfuzztargets_a_SOURCES = tests/c/fuzz_files.c tests/c/fuzz_protocol.c
 libfuzztargets_a_CFLAGS = $(node_cflags)
+
+# For tests/mpi/test_meeting.py and benchmarks/nodes.py.
+EXTRA_PROGRAMS += meeting
+meeting_SOURCES = tests/mpi/meeting.c $(meeting_sources)
+meeting_CFLAGS = $(node_cflags) $(MUNGE_CFLAGS)
+meeting_LDADD = libcommon.a libchannel.a $(GLIB_LIBS) $(MUNGE_LIBS)

@@ -3,12 +3,18 @@
 import os
 import re
 from contextlib import suppress
+from pathlib import Path
 
 
 def _read(file):
     with suppress(OSError):
         return file.read_text(errors="replace")
     return ""
+
+
+def _is_slurms_own(path):
+    """Slurm 24.11 sometimes fails to remove the extern step's cgroup, and so the job's."""
+    return (path / "step_extern").exists() and not (path / "tee").exists()
 
 
 def find(job_id, proc, folders):
@@ -28,5 +34,6 @@ def find(job_id, proc, folders):
     found.update(f"socket {line.split()[-1]}" for line in sockets if named.search(line))
     for folder in folders:
         for parent, subfolders, files in os.walk(folder):
-            found.update(f"path {parent}/{n}" for n in subfolders + files if named.match(n))
+            paths = [Path(parent, name) for name in subfolders + files if named.match(name)]
+            found.update(f"path {path}" for path in paths if not _is_slurms_own(path))
     return sorted(found)

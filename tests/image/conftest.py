@@ -31,9 +31,9 @@ def package(tmp_path):
             "DEBIAN/control": b"Package: linux\nVersion: 1\nArchitecture: all\n",
             f"boot/vmlinuz-{release}": f"kernel {release}".encode(),
             f"{lib}/modules/{release}/modules.builtin": b"kernel/fs/fuse/fuse.ko\n"
-            b"kernel/virtio_pci.ko\nkernel/virtio_console.ko\n",
+            b"virtio_pci.ko virtio_console.ko virtio_blk.ko aesni-intel.ko xts.ko",
         }
-        for name, depends in modules.items():
+        for name, depends in ({"dm-crypt.ko": "", "wireguard.ko": ""} | modules).items():
             code = f"\0depends={depends}\0".encode()
             packed = lzma.compress(code) if name.endswith(".xz") else code
             files[f"{lib}/modules/{release}/kernel/{name}"] = packed

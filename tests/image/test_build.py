@@ -41,6 +41,8 @@ def test_holds_the_kernel_init_and_modules_not_built_in(build, package, image, i
     assert set(names(image)) == {
         *("dev", "dev/console", "host", "init", "modules", "proc", "sys"),
         *("modules/00-virtio_net.ko", "modules/01-overlay.ko"),
+        *("modules/mesh", "modules/mesh/00-wireguard.ko"),
+        *("modules/scratch", "modules/scratch/00-dm_crypt.ko"),
     }
     archive = (image / "initrd.img").read_bytes()
     assert gnu_cpio(archive, "--to-stdout", "init") == init.read_bytes()
@@ -52,13 +54,13 @@ def test_modules_come_once_and_after_those_they_need(build, package, image):
         "virtio_net.ko": "base,virtio_pci",
         "overlay.ko": "",
         "base.ko": "",
-        "dm-crypt.ko.xz": "dm-mod,base",
+        "dm-verity.ko.xz": "dm-mod,base",
         "dm-mod.ko": "base",
         "unwanted.ko": "",
     }
-    assert build(package(modules), "--module=dm_crypt", "--module=dm-crypt") == 0
-    loaded = [name[11:-3] for name in sorted(names(image)) if name.endswith(".ko")]
-    assert loaded == ["base", "virtio_net", "overlay", "dm_mod", "dm_crypt"]
+    assert build(package(modules), "--module=dm_verity", "--module=dm-verity") == 0
+    loaded = [name[11:-3] for name in sorted(names(image)) if name.startswith("modules/0")]
+    assert loaded == ["base", "virtio_net", "overlay", "dm_mod", "dm_verity"]
 
 
 def test_the_same_inputs_give_the_same_bytes(build, package, image, init):

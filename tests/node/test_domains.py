@@ -17,6 +17,8 @@ HOST = """<domainCapabilities><features>
 GENOA = {"sev": "yes", "es": 400, "types": "<value>sev</value><value>sev-snp</value>"}
 NAPLES = {"sev": "yes", "es": 0, "types": "<value>sev</value>"}
 XEON = {"sev": "no", "es": 0, "types": ""}
+SCHEMA = "/usr/share/libvirt/schemas/domain.rng"
+SCRATCH = ["--scratch=/etc/hostname"]
 
 
 def domain(lab, protection, *options, host=GENOA):
@@ -69,10 +71,9 @@ def values(argv, option):
     ],
 )
 def test_libvirt_makes_a_confidential_guest_of_it(lab, protection, kind, policy):
-    xml = domain(lab, protection, "--cpus=0,1", "--memory=2048").stdout
+    xml = domain(lab, protection, "--cpus=0,1", "--memory=2048", *SCRATCH).stdout
     assert ET.fromstring(xml).get("type") == "kvm"
-    schema = "/usr/share/libvirt/schemas/domain.rng"
-    lab.run(["xmllint", "--noout", "--relaxng", schema, "-"], stdin=xml, check=True)
+    lab.run(["xmllint", "--noout", "--relaxng", SCHEMA, "-"], stdin=xml, check=True)
 
     argv = command_line(lab, xml)
     (security,) = [o for o in map(json.loads, values(argv, "-object")) if "sev" in o["qom-type"]]
@@ -92,7 +93,7 @@ def test_libvirt_makes_a_confidential_guest_of_it(lab, protection, kind, policy)
     virtio = [
         d for d in map(json.loads, values(argv, "-device")) if d["driver"].startswith("virtio")
     ]
-    assert [device.get("iommu_platform") for device in virtio] == [True, True]
+    assert [device.get("iommu_platform") for device in virtio] == [True] * 3
 
 
 def test_emulation_differs_only_in_launch_security_and_accelerator(lab):
@@ -100,7 +101,9 @@ def test_emulation_differs_only_in_launch_security_and_accelerator(lab):
 
     def rest(parsed):
         parts = [part for part in parsed if part.tag not in ("launchSecurity", "cpu")]
-        return [ET.tostring(part).strip() for part in parts]
+        for tcg in parsed.findall("features/tcg"):
+            parsed.find("features").remove(tcg)
+        return [ET.canonicalize(ET.tostring(part), strip_text=True) for part in parts]
 
     assert rest(real) == rest(emulated)
     assert real.find("launchSecurity") is not None
@@ -112,6 +115,28 @@ def test_cpus_are_pinned_and_memory_is_interleaved(lab):
     pins = [(pin.get("vcpu"), pin.get("cpuset")) for pin in parsed.iter("vcpupin")]
     assert pins == [("0", "4"), ("1", "5"), ("2", "70")]
     assert parsed.find("numatune/memory").attrib == {"mode": "interleave", "nodeset": "0,3"}
+
+
+def test_a_mirrored_guest_on_its_own_cores(lab):
+    shape = ["--cpus=0,1,2", "--nodes=0,0,0", "--numa=mirror", "--exclusive", "--memory=600"]
+    one = domain(lab, None, *shape).stdout
+    argv = command_line(lab, one)
+    assert values(argv, "-overcommit")[-1] == "cpu-pm=on"
+    assert values(argv, "-numa") == [
+        "node,nodeid=0,cpus=0-2,memdev=ram-node0",
+        "dist,src=0,dst=0,val=10",
+    ]
+
+    two = domain(lab, "sev", *shape, "--nodes=5,2,5").stdout
+    lab.run(["xmllint", "--noout", "--relaxng", SCHEMA, "-"], stdin=two, check=True)
+    parsed = ET.fromstring(two)
+    cells = [
+        (cell.get("cpus"), cell.get("memory"), [far.get("value") for far in cell.iter("sibling")])
+        for cell in parsed.iter("cell")
+    ]
+    assert cells == [("0-0", "200", ["10", "32"]), ("1-2", "400", ["32", "10"])]
+    assert [node.get("nodeset") for node in parsed.iter("memnode")] == ["2", "5"]
+    assert [pin.get("cpuset") for pin in parsed.iter("vcpupin")] == ["1", "0", "2"]
 
 
 def test_values_stay_text(lab):

@@ -107,6 +107,7 @@ def test_cancel_during_boot(lab):
     lab.assert_no_leaks(job)
 
 
+@pytest.mark.slow
 def test_a_guest_that_hangs_does_not_hold_the_node(lab):
     job = start(lab, "running")
     os.kill(pid_of(lab, job, "qemu-system-x86"), signal.SIGSTOP)

@@ -49,6 +49,9 @@ def test_qemu_is_pinned_interleaved_and_charged_to_the_job(lab):
     policies = {line.split()[1] for line in (qemu / "numa_maps").read_text().splitlines()}
     assert {policy.split(":")[0] for policy in policies} == {"interleave"}
 
+    if "[never]" not in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text():
+        assert re.search(r"AnonHugePages:\s*[1-9]", (qemu / "smaps_rollup").read_text())
+
     # Memory that was touched outside the cgroup would not be counted in it.
     resident = int(re.search(r"RssAnon:\s*(\d+)", (qemu / "status").read_text())[1]) * 1024
     (stat,) = [
@@ -72,7 +75,7 @@ def test_options_are_in_the_help_and_checked(lab, command):
     shown = lab.run([command, "--help"]).stdout
     assert "--tee=KIND" in shown
     assert "--sensitivity=LEVEL" in shown
-    refused = lab.run([command, "--tee=tdx", "true"])
+    refused = lab.run([command, "--tee=tdx", "--wrap=:" if command == "sbatch" else "true"])
     assert refused.returncode != 0
     assert "sev, sev-es, sev-snp, sgx, none or auto" in refused.stderr
 

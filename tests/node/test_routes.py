@@ -54,9 +54,10 @@ def test_task_scripts_are_refused(lab, guest, option):
     flags, env = ([f"{option}{hook}"], {}) if option[0] == "-" else ([], {option[:-1]: str(hook)})
 
     done = lab.run(step_argv(guest, *flags, "echo", "task"), env=env)
-    assert done.returncode != 0
     assert "would run on the host" in done.stderr
     assert done.stdout == ""
+    known = lab.run(step_argv(guest, *GUEST, *flags, "echo", "task"), env=env)
+    assert (known.stdout, known.returncode) == ("", 1)
     assert not (folder / "ran").exists()
 
     assert lab.run(["srun", *flags, "echo", "task"], env=env).stdout == "task\n"
@@ -108,7 +109,8 @@ def test_a_job_whose_options_are_lost_or_absent(lab, route):
     elif route == "REST":
         lab.job(lab.rest_submit(script, partition="sev")["job_id"]).wait()
     elif route == "list":
-        lab.sbatch(script, "--partition=sev,plain", "--exclude=plain1")
+        with lab.changed("slurm.conf", replace={"JobSubmitPlugins=lua": ""}):
+            lab.sbatch(script, "--partition=plain,sev", "--exclude=plain1", "--mem=1G")
     else:
         lab.sbatch(script, *GUEST, route + f"={folder}/env" * (route == "--export-file"))
     assert in_guest((folder / "out").read_text())
@@ -124,7 +126,8 @@ def test_a_step_cannot_ask_for_more_than_its_job_has(lab, request_):
 def test_a_variable_that_the_filter_never_saw(lab):
     folder = lab.folder()
     (folder / "env").write_bytes(b"SLURM_TEE=sev\0")
-    job = lab.sbatch("echo ran", f"--export-file={folder}/env")
+    with lab.changed("slurm.conf", replace={"JobSubmitPlugins=lua": ""}):
+        job = lab.sbatch("echo ran", f"--export-file={folder}/env")
     assert (job.state, job.stdout) == ("FAILED", "")
     assert "--tee=sev was asked for" in job.stderr
 
@@ -181,9 +184,9 @@ def test_without_an_extern_step_nothing_runs(lab):
     assert "PrologFlags=Alloc,Contain" in job.stderr
 
 
-@pytest.mark.parametrize("shape", [["-N2"], ["-n1", ":", "-n1", "--partition=sev"]])
-def test_several_nodes_fail_on_the_node_too(lab, shape):
+def test_a_heterogeneous_job_fails_on_the_node_too(lab):
+    parts = ["--partition=plain", "true", ":", "--partition=sev", "--mem=1G", "echo", "ran"]
     with lab.changed("slurm.conf", replace={"JobSubmitPlugins=lua": ""}):
-        done = lab.run(["srun", "--partition=sev", *shape, "echo", "ran"])
+        done = lab.run(["srun", *parts])
     assert done.stdout == ""
-    assert "one node" in done.stderr
+    assert "can't be heterogeneous" in done.stderr

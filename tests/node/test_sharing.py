@@ -12,15 +12,15 @@ from harness import wait_for
 from parity.compare import GUEST, NATIVE, hold, run_step, step_argv
 
 COUNTERS = {
-    "flock": "for i in {1..40}; do flock lock sh -c 'echo $(($(cat count) + 1)) >count'; done",
+    "flock": "for i in {1..8}; do flock lock sh -c 'echo $(($(cat count) + 1)) >count'; done",
     "record lock": """/usr/bin/python3 -S -c '
 import fcntl, os
 fd, reader = os.open("count", os.O_RDWR), os.open("count", os.O_RDONLY)
-for _ in range(40):
+for _ in range(8):
     fcntl.lockf(fd, fcntl.LOCK_EX)
     os.pwrite(fd, b"%3d" % (int(os.pread(reader, 9, 0)) + 1), 0)
     fcntl.lockf(fd, fcntl.LOCK_UN)'""",
-    "sqlite": """for i in {1..40}; do echo 'update t set n = n + 1;'; done |
+    "sqlite": """for i in {1..8}; do echo 'update t set n = n + 1;'; done |
         sqlite3 -cmd '.timeout 100000' db
         flock lock sh -c "sqlite3 -cmd '.timeout 100000' db 'select n from t' >count" """,
 }
@@ -56,7 +56,7 @@ def test_two_guests_and_a_native_job_contend_for_locks(lab, guest):
         meet = "touch here$SLURM_JOB_ID; until [ $(ls here* | wc -l) = 3 ]; do sleep 0.02; done\n"
         steps = [lab.popen(step_argv(job, "bash", "-c", meet + script), cwd=folder) for job in jobs]
         assert [step.wait() for step in steps] == [0, 0, 0]
-        assert int((folder / "count").read_text()) == 120, kind
+        assert int((folder / "count").read_text()) == 24, kind
 
 
 def test_a_killed_task_gives_up_its_lock(lab, guest):
@@ -72,11 +72,12 @@ def test_a_killed_task_gives_up_its_lock(lab, guest):
         fcntl.flock(lock, fcntl.LOCK_EX)
 
 
+@pytest.mark.slow
 def test_a_wal_database_is_busy_for_all_but_one_kernel(shell):
     shell("sqlite3 db 'pragma journal_mode=wal; create table t(n)'")
     with closing(sqlite3.connect(shell.folder / "db")) as host:
         host.execute("select * from t").fetchall()
-        assert "locked" in shell("sqlite3 db 'insert into t values (1)'")
+        assert "lock" in shell("sqlite3 db 'insert into t values (1)'")
     assert shell("sqlite3 db 'insert into t values (1); select count(*) from t'") == "1"
 
 

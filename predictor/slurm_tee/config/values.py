@@ -25,6 +25,13 @@ def whole(low: int, high: int) -> Callable[[str], int]:
     return read
 
 
+def port_range(text: str) -> list[int]:
+    match = re.fullmatch(r"([0-9]{4,5}) *[-:\N{EN DASH}] *([0-9]{4,5})", text)
+    if not match or not 1024 <= int(match[1]) <= int(match[2]) <= 65535:
+        raise ValueError("a range of ports from 1024 to 65535, such as 61000-61999")
+    return [int(match[1]), int(match[2])]
+
+
 def size(text: str) -> int:
     with contextlib.suppress(UserError):
         if 1 <= (mib := units.mebibytes(text, "size")) < 1 << 30:

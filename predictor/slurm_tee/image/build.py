@@ -12,6 +12,11 @@ from slurm_tee.errors import UserError
 from slurm_tee.image import cpio, kernel
 
 MODULES = ("virtio_pci", "virtio_console", "fuse", "virtio_net", "overlay")
+# Loaded only for a job with --tmp, or with several nodes. No module names the ciphers that it uses.
+MODULE_GROUPS = {
+    "scratch": ("virtio_blk", "aesni_intel", "xts", "dm_crypt"),
+    "mesh": ("wireguard",),
+}
 _FILES = {"vmlinuz", "initrd.img"}
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
@@ -29,16 +34,22 @@ def _is_static(program: bytes) -> bool:
     return _PT_INTERP not in kinds
 
 
-def initramfs(init: bytes, modules: dict[str, bytes]) -> bytes:
-    folders = ("dev", "host", "modules", "proc", "sys")
+def _module_entries(folder: str, modules: dict[str, bytes]) -> list[cpio.Entry]:
+    width = max(2, len(str(len(modules))))
+    return [cpio.Entry(folder, stat.S_IFDIR | 0o755)] + [
+        cpio.Entry(f"{folder}/{number:0{width}}-{name}.ko", stat.S_IFREG | 0o644, code)
+        for number, (name, code) in enumerate(modules.items())
+    ]
+
+
+def initramfs(init: bytes, modules: dict[str, bytes], **groups: dict[str, bytes]) -> bytes:
+    folders = ("dev", "host", "proc", "sys")
     entries = [cpio.Entry(name, stat.S_IFDIR | 0o755) for name in folders]
     entries.append(cpio.Entry("dev/console", stat.S_IFCHR | 0o600, device=(5, 1)))
     entries.append(cpio.Entry("init", stat.S_IFREG | 0o755, init))
-    width = max(2, len(str(len(modules))))
-    for number, (name, code) in enumerate(modules.items()):
-        entries.append(
-            cpio.Entry(f"modules/{number:0{width}}-{name}.ko", stat.S_IFREG | 0o644, code)
-        )
+    entries += _module_entries("modules", modules)
+    for group, members in groups.items():
+        entries += _module_entries(f"modules/{group}", members)
     return cpio.archive(entries)
 
 
@@ -82,6 +93,7 @@ def build(package: Path | None, init: Path, modules: Iterable[str], output: Path
         raise UserError(f"{init} is not a static 64-bit program, so a guest could not start it")
     with tempfile.TemporaryDirectory() as scratch:
         linux = kernel.Kernel(package or kernel.download(Path(scratch)), Path(scratch, "tree"))
-        initrd = initramfs(program, linux.modules([*MODULES, *modules]))
+        groups = {group: linux.modules(names) for group, names in MODULE_GROUPS.items()}
+        initrd = initramfs(program, linux.modules([*MODULES, *modules]), **groups)
         _publish({"vmlinuz": linux.image.read_bytes(), "initrd.img": initrd}, output)
     return linux.release
