@@ -1,0 +1,1 @@
+"""The key broker that a data owner runs."""
