@@ -58,7 +58,17 @@ def _exchange(first: Path, second: Path) -> bool:
     return bool(renameat2(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE) == 0)
 
 
-def _publish(files: dict[str, bytes], output: Path) -> None:
+def replaceable(output: Path, own: set[str]) -> Path:
+    output = output.resolve()
+    if output.exists() and (others := set(os.listdir(output)) - own):
+        raise UserError(
+            f"{output} holds {min(others)}, which replacing the image would delete; "
+            "give the image a folder of its own"
+        )
+    return output
+
+
+def publish(files: dict[str, bytes], output: Path) -> None:
     """Replaces the whole folder in one step, since modules fit only their own kernel."""
     umask = os.umask(0o022)
     try:
@@ -82,12 +92,7 @@ def _publish(files: dict[str, bytes], output: Path) -> None:
 
 def build(package: Path | None, init: Path, modules: Iterable[str], output: Path) -> str:
     """Builds from the package, or from a download. Returns the kernel's release."""
-    output = output.resolve()
-    if output.exists() and (others := set(os.listdir(output)) - _FILES):
-        raise UserError(
-            f"{output} holds {min(others)}, which replacing the image would delete; "
-            "give the image a folder of its own"
-        )
+    output = replaceable(output, _FILES)
     program = init.read_bytes()
     if not _is_static(program):
         raise UserError(f"{init} is not a static 64-bit program, so a guest could not start it")
@@ -95,5 +100,5 @@ def build(package: Path | None, init: Path, modules: Iterable[str], output: Path
         linux = kernel.Kernel(package or kernel.download(Path(scratch)), Path(scratch, "tree"))
         groups = {group: linux.modules(names) for group, names in MODULE_GROUPS.items()}
         initrd = initramfs(program, linux.modules([*MODULES, *modules]), **groups)
-        _publish({"vmlinuz": linux.image.read_bytes(), "initrd.img": initrd}, output)
+        publish({"vmlinuz": linux.image.read_bytes(), "initrd.img": initrd}, output)
     return linux.release

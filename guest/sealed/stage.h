@@ -1,0 +1,125 @@
+/*
+ * The first and only program of a sealed guest. It works in the current folder:
+ *
+ *   image/           the software image
+ *   scratch/job/     script and settings.json
+ *   scratch/input/   inputs and data sets
+ *   scratch/out/     work/, stdout and stderr, which become the results
+ *   jail/            what the job sees as /
+ *
+ * A function that can't do its work calls give_up(), so none returns an error.
+ */
+#pragma once
+
+#include <jansson.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "guest/channel/io.h"
+#include "port.h"
+
+#define JOB_USER 1000
+#define MAX_PARTS 18
+#define DIGEST_SIZE 32
+#define HEX_DIGEST_SIZE (2 * DIGEST_SIZE + 1)
+
+/* manifest.c */
+struct part {
+    bool encrypted;
+    const char *digest;
+    json_int_t size;
+};
+
+enum { PART_JOB, PART_IMAGE, PART_FIRST_DATA };
+
+struct manifest {
+    const char *text;
+    char digest[HEX_DIGEST_SIZE];
+    struct part parts[MAX_PARTS]; /* each on the disk with its number; scratch is on the next */
+    size_t part_count;
+    const char *recipient, *broker, *broker_key;
+    int disk_scratch;
+    json_t *task; /* the array index, or null */
+};
+
+/* Has the host hand it over, and accepts it only if it is the one that the guest was launched for.
+ */
+void manifest_receive(struct manifest *manifest, const unsigned char *host_data);
+
+/* evidence.c */
+#define REPORT_SIZE 0x4a0
+#define REPORT_DATA_SIZE 64
+#define REPORT_HOST_DATA 0xc0
+
+struct report {
+    unsigned char bytes[REPORT_SIZE];
+    bool emulated;
+};
+
+/* A report whose REPORT_DATA is the digest of `claim`, written as canonical JSON. */
+struct report attest(const char *algorithm, const json_t *claim);
+json_t *report_as_json(const struct report *report);
+
+struct key_pair {
+    json_t *private, *public; /* JWKs */
+};
+
+struct key_pair new_key_pair(const char *algorithm);
+
+/* https.c: one connection to the manifest's broker. */
+void https_connect(const struct manifest *manifest);
+/* POST, or GET if there is no body. Keeps the session's cookie. */
+json_t *https_request(const char *path, const json_t *body);
+
+/* broker.c: fills in the age identity of each encrypted part. */
+void fetch_keys(const struct manifest *manifest, struct bytes keys[MAX_PARTS]);
+
+/* inputs.c */
+void unpack_part(const struct manifest *manifest, size_t index, struct bytes key,
+                 const char *folder);
+/* Decrypts or mounts each under the name that the job's settings give it. */
+void attach_data(const struct manifest *manifest, const struct bytes *keys, const json_t *names);
+
+/* jail.c */
+void jail_build(void);
+/* Removes the links to the inputs from the work folder. */
+void jail_unlink_inputs(void);
+
+/* job.c: runs the script, and returns its wait status once no other process is left. */
+int job_run(const json_t *settings, const json_t *task);
+
+/* results.c */
+struct signer {
+    struct key_pair keys;
+    struct report report; /* vouches for the key */
+};
+
+struct signer new_signer(void);
+void send_results(const struct manifest *manifest, const struct signer *signer, int status);
+
+/* tools.c */
+/* Gives up, with errno's text, unless `done`. */
+void must(bool done, const char *what);
+__attribute__((format(printf, 1, 2))) char *text_of(const char *format, ...);
+void make_folder(const char *path, mode_t mode);
+void put_file(const char *path, const char *text);
+/* `fds` become its descriptors 0, 1 and 3, and are closed here; -1 stands for /dev/null. */
+pid_t start_tool(const char *const *argv, int input, int output, int extra);
+bool tool_succeeded(pid_t tool);
+void make_pipe(int ends[2]);
+
+/* machine.c and disks.c: all that needs the guest's own kernel. */
+/* Returns the port. */
+int machine_start(void);
+/* False if there is no secure processor. */
+bool machine_report(const unsigned char *report_data, unsigned char *report);
+/* What a verifier needs to compute the measurement. */
+json_t *machine_shape(void);
+/* From here on, nothing can ask for a report or load a module. */
+void machine_lock(void);
+void load_modules(const char *group);
+int disk_open(size_t index);
+void disk_mount_verified(size_t index, const struct part *part, const char *folder);
+void disk_mount_scratch(size_t index, bool on_disk, const char *folder);
+/* Gives up if a block of scratch has been changed, or could not be read or written. */
+void disk_check_scratch(void);
