@@ -28,6 +28,7 @@ include spank_tee/local.mk
 include guest/local.mk
 include prolog-epilog/local.mk
 include prolog-epilog/collect/local.mk
+include sealing/local.mk
 include prolog-epilog/sgx/local.mk
 include contrib/packaging/local.mk
 include tests/c/local.mk

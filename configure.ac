@@ -24,6 +24,8 @@ PKG_CHECK_MODULES([LIBVIRT], [libvirt >= 9.0 libvirt-qemu])
 PKG_CHECK_MODULES([LIBXML], [libxml-2.0])
 PKG_CHECK_MODULES([MUNGE], [munge])
 PKG_CHECK_MODULES([NUMA], [numa])
+PKG_CHECK_EXISTS([jose libssl], [have_jose=yes], [have_jose=no])
+AM_CONDITIONAL([HAVE_JOSE], [test "$have_jose" = yes])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
 

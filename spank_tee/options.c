@@ -37,6 +37,11 @@ static bool is_image(const char *value)
     return is_line(value) && *value != '-';
 }
 
+static bool is_path(const char *value)
+{
+    return *value && !strchr(value, '\n');
+}
+
 static bool is_port_list(const char *value)
 {
     uint16_t ports[MAX_PORTS];
@@ -65,6 +70,8 @@ const struct tee_option tee_options[] = {
     {"tee-image", "IMAGE", "The job's container: a SIF file, a root folder or a reference.",
      "SLURM_TEE_IMAGE", "SPANK_STEE_TEE_IMAGE",
      "a path or a reference, on one line, that does not begin with -", is_image, false},
+    {"tee-sealed", "BUNDLE", "Run this bundle, made by stee-seal pack, in place of the script.",
+     "SLURM_TEE_SEALED", "SPANK_STEE_TEE_SEALED", "a folder's path", is_path, false},
     {"tee-numa", "POLICY",
      "Where a guest's memory goes: interleave (the default), mirror or local.", "SLURM_TEE_NUMA",
      "SPANK_STEE_TEE_NUMA", "interleave, mirror or local", is_numa_policy, true},

@@ -19,6 +19,7 @@
 #include "prolog-epilog/common/backend.h"
 #include "prolog-epilog/common/host.h"
 #include "prolog-epilog/common/slurm.h"
+#include "prolog-epilog/sealed/sealed.h"
 #include "prolog-epilog/sgx/admission.h"
 
 static const char *argument(GHashTable *arguments, const char *name)
@@ -64,7 +65,8 @@ static bool offers(const struct job *job, const char *list, const char *option, 
 /* The filter has checked the job's options, but it does not see a step's, or every variable. */
 static bool check_options(const struct job *job, GHashTable *arguments, GError **error)
 {
-    static const char *const lists[][2] = {{"tee", "tee"}, {"levels", "sensitivity"}};
+    const char *levels = is_sealed(job) ? "sealed_levels" : "levels";
+    const char *const lists[][2] = {{"tee", "tee"}, {levels, "sensitivity"}};
     for (size_t i = 0; i < G_N_ELEMENTS(lists); i++) {
         const char *list = lists[i][0], *option = lists[i][1];
         if (!offers(job, list, option, job_text(job, "options", option), error) ||
@@ -140,10 +142,13 @@ static void describe_tasks(const struct job *job, const struct backend *backend,
     field_put(out, "set", "SLURM_TEE_KIND=%s", backend->kind);
     /* Otherwise each step would ask for the job's one key slot, and they would take turns. */
     field_put(out, "set", "SLURM_GRES=none");
-    field_put(out, "prefix", "%s", backend->launcher);
+    field_put(out, "prefix", "%s", is_sealed(job) ? CARRIER : backend->launcher);
     field_put(out, "prefix", "%s", job->folder);
     field_put(out, "prefix", "%s", argument(arguments, "step"));
-    describe_container(job, backend, arguments, announce, out);
+    if (is_sealed(job))
+        field_put(out, "prefix", "%s", sealed_bundle(job));
+    else
+        describe_container(job, backend, arguments, announce, out);
 }
 
 static bool decide(struct job *job, GHashTable *arguments, struct buffer *out, GError **error)
@@ -167,7 +172,8 @@ static bool decide(struct job *job, GHashTable *arguments, struct buffer *out, G
     if (!check_options(job, arguments, error) || !check_hardware(job, backend, error) ||
         (backend->kind && !check_supervised(job, backend, recorded, error)) ||
         (backend->kind && !check_release(job, arguments, error)) ||
-        !check_container(job, backend, arguments, error))
+        !check_container(job, backend, arguments, error) ||
+        !check_sealing(job, argument(arguments, "tee-sealed"), error))
         return false;
     describe_tasks(job, backend, arguments, out);
     return true;

@@ -68,7 +68,8 @@ static bool add_launch_security(xmlDoc *domain, const struct domain_request *req
     const struct generation *generation = read_capabilities(request, values, error);
     if (!generation)
         return false;
-    g_autofree char *path = g_strdup_printf("%s/%s.xml", request->templates, request->protection);
+    g_autofree char *path = g_strdup_printf("%s/%s.xml", request->templates,
+                                            request->sealed ? "sealed-snp" : request->protection);
     g_autoptr(xmlDoc) element = template_fill(path, values, error);
     if (!element)
         return false;
@@ -88,6 +89,11 @@ static bool add_launch_security(xmlDoc *domain, const struct domain_request *req
 static void put_number(GHashTable *values, const char *name, uint64_t number)
 {
     g_hash_table_insert(values, (char *)name, g_strdup_printf("%" PRIu64, number));
+}
+
+static void put_text(void *name, void *text, void *values)
+{
+    g_hash_table_insert(values, name, g_strdup(text));
 }
 
 static void add_to_list(GString *list, guint index, unsigned number)
@@ -139,6 +145,8 @@ static GHashTable *values_of(const struct domain_request *request)
     GHashTable *values = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
     for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
         g_hash_table_insert(values, (char *)texts[i][0], g_strdup(texts[i][1]));
+    if (request->sealed)
+        g_hash_table_foreach(request->sealed, put_text, values);
     put_layout(values, request->layout);
     struct io_shape io = io_shape(request->memory_mib, request->layout->cpus->len);
     put_number(values, "memory_mib", request->memory_mib);
@@ -150,7 +158,8 @@ static GHashTable *values_of(const struct domain_request *request)
 char *domain_xml(const struct domain_request *request, GError **error)
 {
     g_autoptr(GHashTable) values = values_of(request);
-    g_autofree char *path = g_build_filename(request->templates, "guest.xml", NULL);
+    g_autofree char *path =
+        g_build_filename(request->templates, request->sealed ? "sealed.xml" : "guest.xml", NULL);
     g_autoptr(xmlDoc) domain = template_fill(path, values, error);
     if (!domain || (request->protection && !add_launch_security(domain, request, values, error)))
         return NULL;

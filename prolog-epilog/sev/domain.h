@@ -26,6 +26,7 @@ struct domain_request {
     bool exclusive;           /* the guest may keep its cores while it waits */
     const char *protection;   /* NULL under emulation */
     const char *capabilities; /* libvirt's domain capabilities, if there is a protection */
+    GHashTable *sealed;       /* for a sealed guest, the further values of its templates */
 };
 
 char *domain_xml(const struct domain_request *request, GError **error);

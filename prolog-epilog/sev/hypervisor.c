@@ -8,6 +8,7 @@
 
 #include "domain.h"
 #include "guest/channel/scope.h"
+#include "prolog-epilog/sealed/launch.h"
 
 #define CAPABILITY_CACHE TEE_STATEDIR "/qemu-capabilities"
 #define DRIVER_SETTINGS                                                                            \
@@ -130,6 +131,8 @@ static char *describe_domain(const struct hypervisor *hypervisor, GError **error
         .network = job_flag(job, "guest", "network"),
         .protection = job_is_emulated(job) ? NULL : job_protection(job),
     };
+    if (is_sealed(job) && !sealed_request(job, &request, error))
+        return NULL;
     if (!check_readable(request.image, "vmlinuz", "run `stee image build`", error) ||
         !check_readable(request.image, "initrd.img", "run `stee image build`", error) ||
         !check_readable(request.firmware, NULL, "install it, or set firmware in tee.conf", error))
@@ -181,7 +184,9 @@ bool run_hypervisor(const struct part_context *context, GError **error)
         return false;
     report_time(context, "driver_ms");
 
-    hypervisor.domain = virDomainCreateXML(hypervisor.connection, xml, VIR_DOMAIN_START_PAUSED);
+    hypervisor.domain =
+        is_sealed(job) ? sealed_create(hypervisor.connection, xml)
+                       : virDomainCreateXML(hypervisor.connection, xml, VIR_DOMAIN_START_PAUSED);
     if (!hypervisor.domain)
         return fail_libvirt(error, "libvirt can't start the guest");
     if (!open_ports(job, hypervisor.domain, error))

@@ -1,5 +1,6 @@
 /* supervisor domain: prints the domain that a job would get, to try a template without a job. */
 #include "domain.h"
+#include "prolog-epilog/sealed/launch.h"
 #include "sev.h"
 
 #define SAME_NODE 10
@@ -34,7 +35,7 @@ int sev_print_domain(int argc, char **argv)
                                      .memory_mib = 1024,
                                      .network = true};
     const char *capabilities_path = NULL, *cpus = "", *nodes = "", *policy = "";
-    gboolean exclusive = FALSE;
+    gboolean exclusive = FALSE, sealed = FALSE;
     const GOptionEntry entries[] = {
         {"protection", 0, 0, G_OPTION_ARG_STRING, &request.protection,
          "sev, sev-es or sev-snp; without it, emulation", "NAME"},
@@ -50,6 +51,7 @@ int sev_print_domain(int argc, char **argv)
         {"nodes", 0, 0, G_OPTION_ARG_STRING, &nodes, "The NUMA node of each", "0,0,1"},
         {"numa", 0, 0, G_OPTION_ARG_STRING, &policy, "As --tee-numa", "POLICY"},
         {"exclusive", 0, 0, G_OPTION_ARG_NONE, &exclusive, "The cores are the job's own", NULL},
+        {"sealed", 0, 0, G_OPTION_ARG_NONE, &sealed, "A sealed job, with --image its system", NULL},
         {"scratch", 0, 0, G_OPTION_ARG_FILENAME, &request.scratch, "The scratch disk", "FILE"},
         {"memory", 0, 0, G_OPTION_ARG_INT64, &request.memory_mib, "The guest's memory", "MIB"},
         {0},
@@ -69,7 +71,8 @@ int sev_print_domain(int argc, char **argv)
         g_autoptr(Layout) layout =
             layout_plan(host, &(struct layout_request){policy, request.memory_mib, true});
         request.layout = layout;
-        xml = domain_xml(&request, &error);
+        if (!sealed || sealed_example(&request, &error))
+            xml = domain_xml(&request, &error);
     }
     if (xml)
         g_print("%s", xml);

@@ -9,6 +9,7 @@
 #include "guest/channel/scope.h"
 #include "prolog-epilog/common/host.h"
 #include "prolog-epilog/files/files.h"
+#include "prolog-epilog/sealed/launch.h"
 
 struct guest_plan plan;
 
@@ -80,10 +81,13 @@ bool sev_start(struct supervisor *supervisor, GError **error)
         const char *name, *what, *port;
         part_body *body;
         int extra_fd;
+        bool sealed;
     } servers[] = {
-        {"guest", "the router for tasks", PORT_TASKS, run_tasks, SUPERVISOR_SOCKET_FD},
-        {"files", "the file server", PORT_FILES, run_files, -1},
-        {"commands", "the proxy for Slurm commands", PORT_COMMANDS, run_commands, -1},
+        {"guest", "the router for tasks", PORT_TASKS, run_tasks, SUPERVISOR_SOCKET_FD, false},
+        {"files", "the file server", PORT_FILES, run_files, -1, false},
+        {"commands", "the proxy for Slurm commands", PORT_COMMANDS, run_commands, -1, false},
+        {"guest", "the sealed guest's port", SEALED_PORT, run_sealed_port, SUPERVISOR_SOCKET_FD,
+         true},
     };
     const struct job *job = supervisor->job;
     gid_t group = 0;
@@ -97,14 +101,16 @@ bool sev_start(struct supervisor *supervisor, GError **error)
     if (supervisor->console < 0)
         return false;
     for (size_t i = 0; i < G_N_ELEMENTS(servers); i++) {
+        if (servers[i].sealed != is_sealed(job))
+            continue;
         AUTO_CLOSE int listener = open_channel(job, servers[i].port, error);
         if (listener < 0 ||
             !start_part(supervisor, servers[i].name, servers[i].what, servers[i].body,
                         (int[]){listener, servers[i].extra_fd, -1}, error))
             return false;
     }
-    if (!start_part(supervisor, "hypervisor", "the guest's libvirt", run_hypervisor, (int[]){-1},
-                    error))
+    if (!start_part(supervisor, "hypervisor", "the guest's libvirt", run_hypervisor,
+                    (int[]){is_sealed(job) ? SUPERVISOR_SOCKET_FD : -1, -1}, error))
         return false;
     supervisor->machine = supervisor->parts->pdata[supervisor->parts->len - 1];
     return true;

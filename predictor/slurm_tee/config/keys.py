@@ -35,6 +35,7 @@ def keys() -> list[Key]:
     return [
         Key("cluster", "emulation", values.boolean, False),
         Key("guest", "image", values.path, f"{paths.LIB_DIR}/guest"),
+        Key("guest", "sealed_image", values.path, f"{paths.LIB_DIR}/sealed"),
         Key("guest", "templates", values.path, f"{paths.DATA_DIR}/templates"),
         Key("guest", "qemu", values.path, "/usr/bin/qemu-system-x86_64"),
         Key("guest", "firmware", values.firmware, "/usr/share/ovmf/OVMF.fd"),
@@ -65,6 +66,7 @@ def keys() -> list[Key]:
         Key("partition", "allowed_images", values.list_of(values.image_pattern), [], enclosed),
         Key("partition", "binds", values.list_of(values.path), [], enclosed),
         Key("level", "protections", values.list_of(protection), REQUIRED),
+        Key("level", "sealed", values.boolean, False),
         Key("account", "minimum", values.lower_name, REQUIRED),
         Key("qos", "minimum", values.lower_name, REQUIRED),
     ]

@@ -23,6 +23,7 @@ GRES = {"sev": "tee_asid", "sgx": "tee_epc"}
 
 # Lowest first. No partition serves `restricted` by itself: that takes a sealed job.
 LEVELS = ("none", "low", "medium", "high", "restricted")
+SEALABLE = "sev-snp"
 
 
 def serving(level: str) -> list[str]:

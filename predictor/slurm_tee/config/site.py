@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from slurm_tee.config.protections import LEVELS, PROTECTIONS, serving
+from slurm_tee.config.protections import LEVELS, PROTECTIONS, SEALABLE, serving
 
 Section = dict[str, Any]
 
@@ -31,11 +31,14 @@ class Site:
         }[kind]
 
     def level_protections(self) -> dict[str, list[str]]:
-        """Every level, the built-in ones first, with the protections that serve it."""
-        own = {name: level["protections"] for name, level in self.levels.items()}
+        """Every level, the built-in ones first, with the protections that serve it unsealed."""
+        own: dict[str, list[str]]
+        own = {n: [] if row["sealed"] else row["protections"] for n, row in self.levels.items()}
         return {name: serving(name) for name in LEVELS} | own
 
     def offer(self, protection: str) -> dict[str, list[str]]:
         """The values of --tee and of --sensitivity that a protection satisfies."""
         levels = [name for name, by in self.level_protections().items() if protection in by]
-        return {"tee": ["auto", *PROTECTIONS[protection].tee], "levels": levels}
+        offer = {"tee": ["auto", *PROTECTIONS[protection].tee], "levels": levels}
+        own = [name for name, row in self.levels.items() if protection in row["protections"]]
+        return offer | ({"sealed_levels": [*LEVELS, *own]} if protection == SEALABLE else {})

@@ -6,6 +6,7 @@ local VARIABLES = {
   tee = "SLURM_TEE",
   sensitivity = "SLURM_TEE_SENSITIVITY",
   tee_image = "SLURM_TEE_IMAGE",
+  tee_sealed = "SLURM_TEE_SEALED",
 }
 local PREFIXES = { SBATCH = true, SLURM = true, SCRON = true }
 
@@ -17,6 +18,8 @@ local function option_named(word)
     return "sensitivity"
   elseif #word >= 5 and ("tee-image"):sub(1, #word) == word then
     return "tee_image"
+  elseif #word >= 5 and ("tee-sealed"):sub(1, #word) == word then
+    return "tee_sealed"
   end
 end
 

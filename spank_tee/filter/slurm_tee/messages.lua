@@ -87,6 +87,16 @@ function M.choices(wanted, part_list, site)
   end
   local text = "no partition open to you satisfies %s; "
     .. "this site offers --tee=%s and --sensitivity=%s"
+  local as_sealed = needs.from_options(site, { tee_sealed = true })
+  for _, need in ipairs(wanted) do
+    as_sealed[#as_sealed + 1] = need
+  end
+  for _, row in pairs(site.partitions) do
+    if needs.unmet(wanted, row) and not needs.unmet(as_sealed, row) then
+      text = text .. "; a sealed job (--tee-sealed) would do"
+      break
+    end
+  end
   return text:format(
     needs.describe(wanted),
     offered(site, "tee", site.tees),

@@ -33,6 +33,9 @@ function M.from_options(site, options, needs)
   if options.tee_image then
     needs[#needs + 1] = { enclosed = true, why = "--tee-image" }
   end
+  if options.tee_sealed then
+    needs[#needs + 1] = { tee = "sev-snp", sealed = true, why = "--tee-sealed" }
+  end
   return needs
 end
 
@@ -55,10 +58,14 @@ end
 
 -- The first need that a partition's row of the policy doesn't meet.
 function M.unmet(needs, row)
+  local levels = row.levels
+  for _, need in ipairs(needs) do
+    levels = need.sealed and row.sealed_levels or levels
+  end
   for _, need in ipairs(needs) do
     if
       (need.tee and not row.tee[need.tee])
-      or (need.level and not row.levels[need.level])
+      or (need.level and not levels[need.level])
       or (need.enclosed and row.kind == "native")
     then
       return need

@@ -47,11 +47,9 @@ local function dropped_options(job_desc, options)
 end
 
 local function check_dropped(site, dropped, names, part_list)
-  if dropped.tee_image then
-    refusal.raise(
-      "dropped_directive",
-      "the script's --tee-image did not arrive; submit it with sbatch"
-    )
+  if dropped.tee_image or dropped.tee_sealed then
+    local text = "the script's --tee-%s did not arrive; submit it with sbatch"
+    refusal.raise("dropped_directive", text, dropped.tee_sealed and "sealed" or "image")
   end
   local wanted = needs.from_options(site, dropped)
   for _, name in ipairs(names) do
@@ -68,6 +66,14 @@ end
 
 local function positive(minutes)
   return minutes and minutes > 0 and minutes or nil
+end
+
+local function unsealable(job_desc, options)
+  if job.needs_several_nodes(job_desc) then
+    return "a sealed job runs on only one node"
+  elseif options.tee_image or options.tee_ports then
+    return "a sealed job brings its own image and has no network; drop --tee-image and --tee-ports"
+  end
 end
 
 local function read_request(site, job_desc, options, wanted, chosen)
@@ -88,6 +94,7 @@ local function read_request(site, job_desc, options, wanted, chosen)
     time = tonumber(earlier.time or "") or positive(job.number(job_desc.time_limit)),
     time_min = tonumber(earlier.time_min or "") or positive(job.number(job_desc.time_min)),
     unsupported = component and "heterogeneous jobs can't run in a TEE; submit each part as a job"
+      or options.tee_sealed and unsealable(job_desc, options)
       or resources.unsupported(job_desc),
     tied = job_desc.req_nodes
       or job_desc.features
@@ -184,7 +191,8 @@ function M.run(site, current_forecast, job_desc, part_list)
   local options = job.options(job_desc)
   local names, chosen = destinations(job_desc, part_list)
   local dropped = dropped_options(job_desc, options)
-  if options.tee_image and not (options.tee or options.sensitivity or chosen) then
+  local steered = options.tee or options.sensitivity or options.tee_sealed or chosen
+  if options.tee_image and not steered then
     options.tee = "sgx"
   end
   local wanted = minimums(site, job_desc, needs.from_options(site, options))
@@ -236,6 +244,7 @@ function M.is_protected(site, job_desc, part_list)
   for _, asked in ipairs({ options, dropped_options(job_desc, options) }) do
     if
       asked.tee_image
+      or asked.tee_sealed
       or (asked.tee or "none") ~= "none"
       or (asked.sensitivity or "none") ~= "none"
     then

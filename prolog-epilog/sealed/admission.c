@@ -1,0 +1,27 @@
+/* Whether a step of a sealed job may start, and that no other step passes for a sealed one. */
+#include "sealed.h"
+
+#include <fcntl.h>
+#include <string.h>
+
+#include "guest/channel/scope.h"
+
+#define CARRIED "carried" /* in the job's folder: a step has had the guest */
+
+bool check_sealing(const struct job *job, const char *step_bundle, GError **error)
+{
+    if (!is_sealed(job))
+        return !*step_bundle ||
+               fail(error,
+                    "--tee-sealed is for a whole job, and this job was submitted without it");
+    const char *protection = job_text(job, "partition", "protection");
+    if (strcmp(protection, "sev-snp") != 0)
+        return fail(error, "a sealed job needs sev-snp, and partition %s has %s",
+                    job_text(job, "job", "partition"), protection);
+    if (job_number(job, "job", "nodes") > 1)
+        return fail(error, "a sealed job runs on one node");
+    AUTO_CLOSE int mark =
+        open(job_path(job, CARRIED), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    return mark >= 0 || errno != EEXIST ||
+           fail(error, "a sealed job has one step, and its guest runs nothing but the bundle");
+}
