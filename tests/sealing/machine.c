@@ -1,0 +1,57 @@
+/*
+ * Stands in for machine.c and disks.c, so that the rest of a sealed guest's program runs in a PID
+ * and mount namespace, with no boot. The port is its stdin, and a disk is the file disk-N. A
+ * verified disk is the folder named after its root hash, so dm-verity is not tested here.
+ */
+#include "guest/sealed/stage.h"
+
+#include <fcntl.h>
+#include <sys/mount.h>
+
+#include "guest/channel/scope.h"
+
+#define EPYC_MILAN 0xa00f11
+
+int machine_start(void)
+{
+    return STDIN_FILENO;
+}
+
+bool machine_report(const unsigned char *report_data, unsigned char *report)
+{
+    (void)report_data, (void)report;
+    return false;
+}
+
+json_t *machine_shape(void)
+{
+    return json_pack("{si si}", "vcpus", 1, "cpu_signature", EPYC_MILAN);
+}
+
+void machine_lock(void)
+{
+}
+
+int disk_open(size_t index)
+{
+    AUTO_FREE char *path = text_of("disk-%zu", index);
+    return open(path, O_RDONLY | O_CLOEXEC);
+}
+
+void disk_mount_verified(size_t index, const struct part *part, const char *folder)
+{
+    (void)index;
+    make_folder(folder, 0755);
+    must(mount(part->digest, folder, NULL, MS_BIND, NULL) == 0, "mount the image or public data");
+}
+
+void disk_mount_scratch(size_t index, bool on_disk, const char *folder)
+{
+    (void)index, (void)on_disk;
+    make_folder(folder, 0755);
+    must(mount("scratch", folder, "tmpfs", 0, "mode=755,size=32m") == 0, "mount scratch");
+}
+
+void disk_check_scratch(void)
+{
+}
