@@ -30,7 +30,7 @@ struct tally {
     bool interrupted;                     /* and it had by the time of `status` */
 };
 
-void tally_task_started(const char *folder, const struct step_facts *step, pid_t task);
+void tally_task_started(const char *folder, const struct step_facts *facts, pid_t task);
 void tally_task_exited(const char *folder, int status);
 void tally_job_terminated(const char *folder);
 /* All zeros if no task has started. */

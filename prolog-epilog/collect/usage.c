@@ -88,6 +88,45 @@ static void sample_tasks(const struct job_cgroups *cgroups, const char *proc,
     figure_raise(figures, "usage.written_bytes", moved.written, "proc");
 }
 
+/* A file of the job's cgroup, and the same of ours, which holds the collector and the profiler. */
+typedef struct {
+    char *whole, *ours;
+} Account;
+
+static Account account_read(const char *cgroup, const char *name)
+{
+    g_autofree char *ours = g_build_filename(cgroup, "tee", NULL);
+    char *whole = text_of(cgroup, name);
+    return (Account){whole, text_of(ours, name)};
+}
+
+static void account_clear(Account *account)
+{
+    g_free(account->whole);
+    g_free(account->ours);
+}
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Account, account_clear)
+
+static bool jobs_share(const Account *account, const char *key, uint64_t *value)
+{
+    uint64_t ours;
+    if (!number_in(account->whole, key, value))
+        return false;
+    if (number_in(account->ours, key, &ours))
+        *value -= MIN(ours, *value);
+    return true;
+}
+
+static void sample_cpu(const struct job_cgroups *cgroups, GKeyFile *figures)
+{
+    g_auto(Account) stat =
+        account_read(cgroups->cpu, cgroups->unified ? "cpu.stat" : "cpuacct.usage");
+    uint64_t cpu;
+    if (jobs_share(&stat, cgroups->unified ? "usage_usec" : "", &cpu))
+        figure_raise(figures, "usage.cpu_seconds", cgroups->unified ? cpu : cpu / 1000, "cgroup");
+}
+
 static void sample_memory(const struct job_cgroups *cgroups, GKeyFile *figures)
 {
     static const struct {
@@ -96,12 +135,12 @@ static void sample_memory(const struct job_cgroups *cgroups, GKeyFile *figures)
                     {"anon", "file_mapped", "pgfault", "pgmajfault"}},
       *keys;
     keys = &versions[cgroups->unified];
-    g_autofree char *stat = text_of(cgroups->memory, "memory.stat");
+    g_auto(Account) stat = account_read(cgroups->memory, "memory.stat");
     uint64_t anonymous, mapped, faults, major;
     /* The cgroup's own peak is no use: it includes every file that the job has read. */
-    if (number_in(stat, keys->anonymous, &anonymous) && number_in(stat, keys->mapped, &mapped))
+    if (jobs_share(&stat, keys->anonymous, &anonymous) && jobs_share(&stat, keys->mapped, &mapped))
         figure_raise(figures, "usage.peak_memory_bytes", anonymous + mapped, "sampled");
-    if (number_in(stat, keys->faults, &faults) && number_in(stat, keys->major, &major)) {
+    if (jobs_share(&stat, keys->faults, &faults) && jobs_share(&stat, keys->major, &major)) {
         figure_raise(figures, "usage.minor_faults", faults - MIN(major, faults), "cgroup");
         figure_raise(figures, "usage.major_faults", major, "cgroup");
     }
@@ -110,10 +149,7 @@ static void sample_memory(const struct job_cgroups *cgroups, GKeyFile *figures)
 void usage_sample(const struct job_cgroups *cgroups, const char *proc, const struct tally *ended,
                   GKeyFile *figures)
 {
-    uint64_t cpu;
-    if (cgroups->unified ? number_of(cgroups->cpu, "cpu.stat", "usage_usec", &cpu)
-                         : number_of(cgroups->cpu, "cpuacct.usage", "", &cpu))
-        figure_raise(figures, "usage.cpu_seconds", cgroups->unified ? cpu : cpu / 1000, "cgroup");
+    sample_cpu(cgroups, figures);
     sample_memory(cgroups, figures);
     sample_tasks(cgroups, proc, ended, figures);
 }
