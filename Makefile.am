@@ -32,6 +32,7 @@ include sealing/local.mk
 include prolog-epilog/sgx/local.mk
 include contrib/packaging/local.mk
 include tests/c/local.mk
+include tests/collect/local.mk
 
 dist-hook:
 	find $(distdir) -name __pycache__ -prune -exec rm -rf {} +
