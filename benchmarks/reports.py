@@ -1,11 +1,12 @@
 """How fast the service takes observations, and how a report's time grows with the store.
 
-Run as root, after contrib/setup: PYTHONPATH=predictor:contrib:tests python benchmarks/reports.py
+Run it with benchmarks/run reports.
 """
 
 import argparse
 import contextlib
 import json
+import os
 import random
 import statistics
 import tempfile
@@ -26,6 +27,11 @@ def seconds(work, *args):
     return time.perf_counter() - start
 
 
+def cpu_seconds(process):
+    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 def connect(rig):
     settings = {"url": f"http://127.0.0.1:{rig.port}", "user": "root"}
     return contextlib.closing(Client(settings | {"munge_socket": rig.munge_socket}))
@@ -40,9 +46,11 @@ def intake(rig):
                 seconds(post, "POST", "/v1/observations", b.encode()) for b in bodies
             )
 
-    rig.serve()
+    service = rig.serve()
     print(f"  one a request (baseline)      {rate(300, 1):8,.0f} observations/s")
+    before = cpu_seconds(service)
     print(f"  250 a request                 {rate(BURST, 250):8,.0f} observations/s")
+    print(f"    by the service's CPU time   {BURST / (cpu_seconds(service) - before):8,.0f}")
     rig.add_to_spool(sample(n, SEV) for n in range(BURST))
     elapsed = seconds(lambda: rig.stee("forward", "--once").check_returncode())
     print(f"  spool to store, whole process {BURST / elapsed:8,.0f} observations/s")
@@ -65,6 +73,8 @@ def reports(small, large, jobs):
     sizes = {small: 1000, large: jobs}
     for rig, size in sizes.items():
         fill(rig.database, size)
+    if "://" not in large.database:
+        print(f"  the store takes {os.path.getsize(large.database) / jobs:,.0f} bytes a job")
     for rig in sizes:
         rig.serve()
 
@@ -102,6 +112,7 @@ def main():
             intake(rig)
         print("A report, median")
         reports(new_rig(), new_rig(), args.jobs)
+    print(f"Load: {os.getloadavg()[0]:.1f}")
 
 
 if __name__ == "__main__":
