@@ -1,10 +1,12 @@
 """The whole loop on a real Slurm: observation, service, table, filter, explanation."""
 
+import json
 import re
 
 import pytest
 
 from harness import wait_for
+from labkit.sgx import default_image
 
 
 @pytest.fixture
@@ -51,6 +53,39 @@ def test_the_decision_is_recorded_and_the_time_stretched(lab, quick):
     assert fields["TimeLimit"] > "00:10:00"
     pattern = r"slurm-tee\(partition=sev levels=high slowdown=[\d.]+ basis=\w+ .*time=10\)"
     assert re.fullmatch(pattern, fields["AdminComment"])
+
+
+def test_a_run_with_many_epc_faults_moves_the_next_submission_to_sev(lab, quick):
+    # With no enclave to probe, the epilog counts minor faults in place of the EPC's.
+    paging = "while ((SECONDS < 12)); do dd if=/dev/zero bs=1536K count=1 &>/dev/null; done"
+    options = ["--mem=60", f"--tee-image={default_image(lab.paths)}"]
+
+    def run(workload, script):
+        return lab.submit(f"enclave; {script}", "--tee=sgx", f"--job-name={workload}", *options)
+
+    def next_partition(workload, job):
+        report = lab.run(["stee", "report", "--json", "--wait=60", job.wait().id], check=True)
+        observation = json.loads(report.stdout)["nodes"][0]["observation"]
+        assert observation["outcome"] == "completed", job.stderr
+        if observation["enclave"]["epc_faults"]["source"] != "minor_faults":
+            pytest.skip("this kernel counts real EPC faults, and the lab's device makes none")
+        asked = ["--tee=auto", f"--job-name={workload}", *options]
+
+        def table_has_the_run():
+            told = re.search(
+                r"sgx \(sgx\).*wait 0 s.* run (\d+) s,.*counters", explain(lab, *asked)
+            )
+            return told and abs(int(told[1]) - observation["usage"]["run_seconds"]["value"]) < 1
+
+        wait_for(table_has_the_run, "the run to reach the table")
+        held = lab.submit("true", "--hold", *asked)
+        return held.fields["Partition"]
+
+    assert next_partition("align", run("align", "sleep 1")) == "sgx"
+    pages, as_long = run("align", paging), run("fold", "sleep 12")
+    as_long.wait()
+    assert next_partition("align", pages) == "sev"
+    assert next_partition("fold", as_long) == "sgx"
 
 
 def test_the_service_exports_the_gres_of_each_node(lab, quick):

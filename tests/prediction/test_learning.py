@@ -121,6 +121,13 @@ def test_the_counters_of_a_protected_run_alone_change_the_next_prediction(platfo
     assert busy.slowdown > 3
 
 
+def test_the_latest_counters_lead_and_the_interval_remembers_the_earlier():
+    calm, paging = (run(ENCLAVE, 100, enclave=faults(count)) for count in (100, 9_000_000))
+    assert next_prediction(learnt(calm, calm, paging), ENCLAVE).slowdown > 3
+    recovered = next_prediction(learnt(paging, calm), ENCLAVE)
+    assert recovered.slowdown < 1.3 and recovered.high > 10
+
+
 @pytest.mark.parametrize("truth", [1.5, 3, 10, 50])
 def test_the_interval_from_counters_holds_the_true_slowdown(truth):
     costs = PRIOR.costs(ENCLAVE)

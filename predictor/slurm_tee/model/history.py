@@ -139,10 +139,11 @@ class Workload(NamedTuple):
         if pairs := [(run.seconds, times) for run in runs if (times := self.partners(run))]:
             return _from_pairs(guess, pairs)
         if estimates := list(self._estimates(model, runs[-3:])):
-            low, value, high = map(median, zip(*estimates, strict=True))
+            # Counts have little noise, so runs that differ mean a new input. The latest leads.
+            lows, values, highs = zip(*estimates, strict=True)
             note = "Estimated from the counters of protected runs, with no native run to compare."
             return guess._replace(
-                slowdown=value, low=low, high=high, basis="counters", notes=(note,)
+                slowdown=values[-1], low=min(lows), high=max(highs), basis="counters", notes=(note,)
             )
         return guess
 
