@@ -14,9 +14,11 @@ from hypothesis import strategies as st
 from harness import wait_for
 from prediction import known
 from slurm_tee.model.predictor import error
-from slurm_tee.profiler import footprint
+from slurm_tee.profiler import footprint, marks
 from slurm_tee.profiler.footprint import Reading
 from slurm_tee.profiler.processes import Proc
+
+MARKING = marks.Marking(150e-9, 0.4)
 
 
 @pytest.fixture(scope="module")
@@ -45,15 +47,22 @@ def test_the_cost_of_marking_is_taken_out_of_random_access(excess, access, mark)
             low, high = (middle, high) if took <= seconds else (low, middle)
         return low
 
-    rate = footprint.loads_per_second(follow(reading_after, [size], every), size)
+    rate = footprint.loads_per_second(follow(reading_after, [size], every), size, MARKING)
     assert error(rate, (1 - size / every) / access) < 1.3
+
+
+@given(st.floats(2e-7, 5e-6), st.floats(5e-8, 8e-7))
+def test_the_machines_own_cost_of_marking_is_taken_out_of_a_sweep(gap, mark):
+    marking, every = marks.Marking(mark, 2e-7 / (2e-7 + mark)), 200_000
+    curve = follow(lambda seconds: min(every, round(seconds / (gap + mark))), [20_000], every)
+    assert footprint.loads_per_second(curve, 20_000, marking) == pytest.approx(1 / gap, rel=0.02)
 
 
 def test_only_the_stream_beside_a_hot_set_loads_pages():
     curve = follow(
         lambda seconds: min(17_000, round(seconds / 2e-7)) + round(seconds * 1e4), [20_000], 10**6
     )
-    assert footprint.loads_per_second(curve, 20_000) == pytest.approx(1e4, rel=0.1)
+    assert footprint.loads_per_second(curve, 20_000, MARKING) == pytest.approx(1e4, rel=0.1)
 
 
 def test_sweeps_that_end_unevenly_are_not_taken_for_random_access():
@@ -67,7 +76,7 @@ def test_sweeps_that_end_unevenly_are_not_taken_for_random_access():
         (65_000, 50),
     ):
         curve.append(Reading(curve[-1].seconds + (pages - curve[-1].pages) * gap * 1e-7, pages))
-    assert footprint.loads_per_second(curve, 16_000) < 2 / 4e-7
+    assert footprint.loads_per_second(curve, 16_000, MARKING) < 2 / 4e-7
 
 
 def test_the_readers_of_proc_take_a_tree(tmp_path):
@@ -91,6 +100,13 @@ def test_page_loads_are_near_the_true_count(stee_argv, pages, name):
     # A sample can be unlucky on a busy machine; an estimator that is wrong is so every time.
     errors = (error(known.loads(known.profile(stee_argv, *command)), true) for _ in range(3))
     assert any(each < 1.8 for each in errors)
+
+
+def test_watching_a_whole_sweep_counts_it_closely(stee_argv, pages):
+    program = ("stream", 256, 500_000, 1)
+    true, command = known.true_loads(pages, program), known.argv(pages, "run", program)
+    counts = (known.loads(known.profile(stee_argv, "--overhead=all", *command)) for _ in range(3))
+    assert any(error(count, true) < 1.2 for count in counts)
 
 
 def test_memory_that_is_seldom_used_loads_few_pages(stee_argv, pages):

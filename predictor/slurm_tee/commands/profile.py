@@ -33,8 +33,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--overhead",
         default="10",
-        metavar="PERCENT",
-        help="time to spend on sampling, from 1 to 100; more is more exact (default: %(default)s)",
+        metavar="PERCENT|all",
+        help="time to spend on sampling, from 1 to 100 (default: %(default)s); `all` watches the "
+        "whole run, which counts best, but is many times slower",
     )
     parser.add_argument(
         "--json", action="store_true", help="print JSON; the command's output goes to stderr"
@@ -54,9 +55,7 @@ def run(args: argparse.Namespace) -> int:
     from slurm_tee.model.predictor import Model
     from slurm_tee.profiler.command import profile
 
-    percent = units.number(args.overhead.removesuffix("%"), "overhead")
-    if not 1 <= percent <= 100:
-        raise UserError(f"overhead is {percent:g}; expected 1 to 100")
+    overhead = _overhead(args.overhead)
     platforms = site.platforms() or [Platform("sev"), Platform("sgx", PUBLISHED_EPC_MIB)]
     if args.epc:
         platforms = [platform for platform in platforms if not platform.epc_mib]
@@ -66,10 +65,10 @@ def run(args: argparse.Namespace) -> int:
     if bool(command) == bool(args.watch):
         raise UserError("name a command to profile: stee profile -- COMMAND")
     if args.watch:
-        return _watch(args.watch, sizes, percent / 100)
+        return _watch(args.watch, sizes, overhead)
 
     model = Model.load()
-    measured = profile(command, sizes, percent / 100, sys.stderr.fileno() if args.json else None)
+    measured = profile(command, sizes, overhead, sys.stderr.fileno() if args.json else None)
     # A run that failed says little about one that works.
     wanted = platforms if measured.exit_status == 0 else []
     predictions = {p: model.predict(p, _job(measured, p)) for p in wanted}
@@ -92,6 +91,17 @@ def run(args: argparse.Namespace) -> int:
         for platform, prediction in predictions.items():
             print(f"\n{describe(platform, prediction, measured.native_seconds)}")
     return measured.exit_status
+
+
+def _overhead(text: str) -> float:
+    from slurm_tee.profiler.sampler import CONTINUOUS
+
+    if text.lower() == "all":
+        return CONTINUOUS
+    percent = units.number(text.removesuffix("%"), "overhead")
+    if not 1 <= percent <= 100:
+        raise UserError(f"overhead is {percent:g}; expected 1 to 100, or all")
+    return percent / 100
 
 
 def _job(measured: "Profile", platform: Platform) -> Job:
@@ -119,11 +129,16 @@ def _table(measured: "Profile") -> list[str]:
 
 
 def _watch(cgroup: Path, sizes: list[int], overhead: float) -> int:
+    from slurm_tee.profiler import marks
     from slurm_tee.profiler.processes import Proc
     from slurm_tee.profiler.sampler import Sampler
 
     if not (cgroup / "cgroup.procs").exists():
         raise UserError(f"{cgroup} is not a cgroup")
+    # We share the job's memory limit: if it is reached, let the kernel end us and not the job.
+    Path("/proc/self/oom_score_adj").write_text("1000")
+    # This takes some of that memory, so it must come before the job has grown.
+    marks.measure()
     proc = Proc()
     sampler = Sampler(lambda: proc.own_in_cgroup(cgroup), sizes, overhead, proc)
     sampler.watch(

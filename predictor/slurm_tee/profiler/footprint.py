@@ -5,7 +5,7 @@ an EPC that evicts the least recently used page would hold, and each page that j
 So the rate of loads is the footprint's slope there, whatever the order of access.
 
 Watching slows the job: the processor must mark each page as it joins, and meanwhile overlaps no
-other access with it. Under random access that takes several times as long as the access itself,
+other access with it. That can take several times as long as the access itself,
 so this time is estimated and taken out.
 """
 
@@ -14,9 +14,12 @@ from collections.abc import Sequence
 from itertools import dropwhile, pairwise
 from typing import NamedTuple
 
-# Seconds to mark a page: about one trip to memory. Only a curve's own tail gives a better figure.
-_MARK, _LEAST_MARK, _MOST_MARK = 150e-9, 15e-9, 600e-9
-_CLEAR_GAP = 1e-6  # between pages; above it, the marks hardly matter
+from slurm_tee.profiler.marks import Marking
+
+# Seconds to mark a page under random access, which a curve's own tail shows: a trip to memory.
+_LEAST_MARK, _MOST_MARK = 15e-9, 600e-9
+_FIRST_GAP = 150e-9  # between pages, as a first guess
+_CLEAR_GAP = 1e-6  # random access is faster than this, so a slower curve needs no tail
 _AIM = 1.1
 _MOST_READINGS = 24
 
@@ -68,26 +71,26 @@ def _random_access(curve: Curve) -> tuple[float, float] | None:
     return (mark, scale) if plausible else None
 
 
-def marking_seconds(curve: Curve) -> float:
+def marking_seconds(curve: Curve, marking: Marking) -> float:
     """The part of the curve's time that watching caused."""
     random = len(curve) > 1 and _random_access(curve)
     seconds, pages = curve[-1]
-    return min(random[0] * pages, seconds) if random else min(_MARK * pages, 0.6 * seconds)
+    return min(random[0] * pages, seconds) if random else seconds - marking.work(seconds, pages)
 
 
-def loads_per_second(curve: Curve, size: int) -> float:
+def loads_per_second(curve: Curve, size: int, marking: Marking) -> float:
     """For each CPU second of an unwatched run."""
     gap = _watched_gap(curve, size)
     if gap < _CLEAR_GAP and curve[-1].pages > size and (random := _random_access(curve)):
         return (curve[-1].pages - size) / random[1]
-    return 1 / max(gap - _MARK, 0.4 * gap, 1e-9)
+    return 1 / max(marking.work(gap), 1e-9)
 
 
 def next_step(curve: Curve, sizes: Sequence[int], resident: int) -> float | None:
     """CPU seconds to let the job run before the next reading, or None if the curve is complete."""
     last = curve[-1]
     if len(curve) == 1:
-        return sizes[0] * _MARK
+        return sizes[0] * _FIRST_GAP
     gap = _gap(curve[-2], last)
     if ahead := [size for size in sizes if size > last.pages]:
         # A large EPC that never fills must not keep the small ones from their next curve.

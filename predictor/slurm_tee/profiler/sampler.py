@@ -1,15 +1,19 @@
 """Watches a job's processes, and now and then follows their footprint from nothing to an EPC."""
 
+import math
 import random
 import time
 from collections.abc import Callable, Sequence
 
-from slurm_tee.profiler import footprint
+from slurm_tee.profiler import footprint, marks
 from slurm_tee.profiler.footprint import Reading
 from slurm_tee.profiler.pause import Pauser
 from slurm_tee.profiler.processes import PAGE, Proc, cpu_seconds
 
 DEFAULT_OVERHEAD = 0.1
+# As an overhead: one curve after another. With no unwatched time to extend a rate over, the cost
+# of a mark cancels out of the count.
+CONTINUOUS = math.inf
 # A run's first seconds are watched more closely, or a short one would have too few curves.
 _EAGER_SECONDS = 2.0
 _SHORTEST_TICK, _LONGEST_TICK = 0.005, 0.25
@@ -67,6 +71,8 @@ class Sampler:
                 before = self.overhead_seconds
                 if not self._sample():
                     due = running_time()
+                elif self._overhead == CONTINUOUS:
+                    continue
                 else:
                     spent = self.overhead_seconds - before
                     cost = 0.8 * cost + 0.2 * spent if cost else spent
@@ -106,15 +112,16 @@ class Sampler:
         old, self._rates = self._rates, dict.fromkeys(self._sizes, 0.0)
         if not spilt:
             return False
+        marking = marks.measure()
         curve = self._follow(list(spilt.values()))
         for size, pages in spilt.items():
             if self._over and curve[-1].pages < pages:
                 self._rates[size] = min(old[size], pages / max(curve[-1].seconds, 1e-9))
             elif len(curve) > 1:
-                self._rates[size] = footprint.loads_per_second(curve, pages)
-        marking = footprint.marking_seconds(curve)
-        self.marking_seconds += marking
-        self.overhead_seconds += marking / self._threads
+                self._rates[size] = footprint.loads_per_second(curve, pages, marking)
+        lost = footprint.marking_seconds(curve, marking)
+        self.marking_seconds += lost
+        self.overhead_seconds += lost / self._threads
         return True
 
     def _follow(self, sizes: list[int]) -> list[Reading]:
@@ -140,6 +147,8 @@ class Sampler:
                 break
             threads = self._at_rest(count, sizes[0])
             curve.append(Reading(self.cpu_seconds - origin, pages))
+            if self._overhead == CONTINUOUS and pages >= sizes[-1]:
+                break
         return curve
 
     def _let_run(self, seconds: float, threads: int) -> None:
