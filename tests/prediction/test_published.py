@@ -11,6 +11,7 @@ from slurm_tee.model import evaluation, fitting, published
 from slurm_tee.model.predictor import PRIOR_FILE, error
 
 PAGE_LOADS = Path(__file__).with_name("npb_page_loads.csv")
+SAMPLED_LOADS = Path(__file__).with_name("npb_page_loads_sampled.csv")
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +75,9 @@ def test_the_shipped_prior_is_what_the_published_runs_give(runs):
             fitted, shipped, rel_tol=0.02, abs_tol=0.002 * (shipped > 1e-4)
         )
 
-    assert close(fitting.prior_document(runs), json.loads(PRIOR_FILE.read_text()))
+    # Sampled counts are the ones that users bring, so the interval must allow for their error.
+    sampled = published.profiled([r for r in runs if r.job.page_loads is None], SAMPLED_LOADS)
+    assert close(fitting.prior_document(runs + sampled), json.loads(PRIOR_FILE.read_text()))
 
 
 def test_the_authors_files_are_imported_evaluated_and_plotted(stee, authors_data, tmp_path):
