@@ -35,7 +35,7 @@ _UNSET = dict.fromkeys(["pn_min_cpus", "cpus_per_task", "ntasks_per_node"], NO_V
 _UNSET |= dict.fromkeys(["min_cpus", "min_nodes", "max_nodes", "num_tasks", "priority"], NO_VAL)
 _UNSET |= dict.fromkeys(["time_limit", "time_min", "het_job_offset"], NO_VAL)
 _UNSET |= {"user_id": 1000, "begin_time": 0, "environment": {}}
-_OPTIONS = ("tee", "sensitivity", "tee_image", "tee_sealed", "tee_workload")
+_OPTIONS = ("tee", "sensitivity", "tee_image", "tee_numa", "tee_sealed", "tee_workload")
 PARTITION = {
     "flag_default": 0,
     "state_up": 3,

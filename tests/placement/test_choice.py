@@ -128,6 +128,23 @@ def test_the_time_limit_is_stretched_once(rig):
     assert rig.submit(partition="sev")["time_limit"] == NO_VAL
 
 
+def test_a_numa_policy_has_its_own_prediction_and_its_own_history(rig):
+    rig.ran("align", "none", 1000)
+    rig.ran("align", "sev-snp", 1000)
+    rig.publish()
+    job = {"tee": "sev-snp", "name": "align", "min_mem_per_node": 512, "time_limit": 100}
+    usual, local = rig.submit(**job), rig.submit(tee_numa="local", **job)
+    assert "history" in usual.said and "prior" in local.said
+    assert (
+        local["time_limit"] > 100 * PRIOR.predict(Platform("sev", numa="local"), Job(512, 1)).high
+    )
+    rig.ran("align", "sev-snp", 3000, guest={"numa_policy": "local"})
+    rig.publish()
+    assert re.search(r"slowdown (2.9|3.0).*history", rig.submit(tee_numa="local", **job).said)
+    assert rig.submit(tee_numa="interleave", **job).said == usual.said
+    assert "expected slowdown" in rig.submit(tee="sgx", tee_numa="local").said
+
+
 def test_a_stretch_past_the_partitions_limit_is_cut_and_announced(rig):
     rig.partitions["sgx"]["max_time"] = 120
     rig.publish()

@@ -1,12 +1,14 @@
 """Writes the filter's tables, and works out again only what has changed."""
 
+import dataclasses
 import time
 from collections.abc import Mapping
 from pathlib import Path
 
 from slurm_tee.cluster.snapshot import Snapshot
 from slurm_tee.config import Site
-from slurm_tee.model.features import Platform
+from slurm_tee.model.costs import cost_model
+from slurm_tee.model.features import NUMA_POLICIES, Platform
 from slurm_tee.model.history import Workload
 from slurm_tee.model.learner import Learner
 from slurm_tee.placement import table, waits
@@ -23,6 +25,11 @@ def _platform(site: Site, name: str) -> Platform:
     )
 
 
+def _with_numa_policies(platform: Platform) -> list[Platform]:
+    policies = NUMA_POLICIES if cost_model(platform).family == "sev" else [platform.numa]
+    return [dataclasses.replace(platform, numa=policy) for policy in policies]
+
+
 class Publisher:
     def __init__(self, folder: Path, learner: Learner) -> None:
         self._folder = folder
@@ -37,7 +44,9 @@ class Publisher:
         now = time.time()
         pools = waits.pools(snapshot, now) if snapshot else {}
         platforms = {name: _platform(site, name) for name in [*site.partitions, *pools]}
-        distinct = {table.label(platform): platform for platform in platforms.values()}
+        distinct = {
+            table.label(p): p for own in platforms.values() for p in _with_numa_policies(own)
+        }
         if (inputs := (self._learner.model, distinct)) != self._inputs:
             self._priors = [
                 line for p in distinct.values() for line in table.prior_lines(inputs[0], p)
@@ -52,7 +61,12 @@ class Publisher:
 
     def _line(self, workload: Workload, platforms: dict[str, Platform]) -> tuple[int, bytes]:
         predict = self._learner.predict_workload
-        known = {name: predict(workload, p) for name, p in platforms.items() if name != "none"}
+        # Few jobs choose a NUMA policy, and the figure for a job's size serves until one has run.
+        known = {
+            name: predict(workload, p)
+            for name, p in platforms.items()
+            if name != "none" and (p.numa == "interleave" or workload.runs_on(p))
+        }
         size = workload.cpus, workload.mem_mib
         return table.workload_line(
             workload.uid, workload.name, *size, workload.native_seconds, known

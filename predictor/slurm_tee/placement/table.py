@@ -35,9 +35,10 @@ _MIB_STEPS = [round(2 ** (quarter / 4)) for quarter in range(4 * 4, 4 * 24 + 1)]
 
 
 def label(platform: Platform) -> str:
-    return (
-        f"{platform.protection}:{platform.epc_mib:.0f}" if platform.epc_mib else platform.protection
-    )
+    """Such as sev-snp, sev-snp:local or sgx:65536."""
+    if platform.epc_mib:
+        return f"{platform.protection}:{platform.epc_mib:.0f}"
+    return platform.protection + ("" if platform.numa == "interleave" else f":{platform.numa}")
 
 
 def _figures(values: Iterable[float]) -> str:

@@ -124,10 +124,14 @@ local function step_for(steps, mib)
 end
 
 -- Slowdowns age well, so a stale table still gives them.
-function Forecast:predict(name, protection, cpus, mib, runs)
+function Forecast:predict(name, protection, cpus, mib, runs, numa)
   local partition = self.published.partitions[name]
-  local rows = partition and partition.protection == protection
-  rows = rows and self.published.priors[partition.platform]
+  local priors = self.published.priors
+  local platform = partition and partition.protection == protection and partition.platform
+  if platform and numa and priors[platform .. ":" .. numa] then
+    platform = platform .. ":" .. numa
+  end
+  local rows = priors[platform]
   if not rows then
     return nil
   end
@@ -151,7 +155,7 @@ function Forecast:predict(name, protection, cpus, mib, runs)
   local run = history.nearest(runs, cpus, mib)
   if run then
     prediction.native = run.native
-    local slowdown, high, basis = history.figures(run, partition.platform)
+    local slowdown, high, basis = history.figures(run, platform)
     if basis and slowdown < MAX_FIGURE and high < MAX_FIGURE then
       prediction.slowdown, prediction.high, prediction.basis = slowdown, high, basis
     end

@@ -57,7 +57,8 @@ end
 
 local function estimate(request, candidate, site, forecast, runs)
   local name, row = candidate.name, candidate.row
-  local prediction = forecast:predict(name, row.protection, request.cpus, candidate.mib, runs)
+  local prediction =
+    forecast:predict(name, row.protection, request.cpus, candidate.mib, runs, request.numa)
   if prediction and site.max_slowdown and prediction.slowdown > site.max_slowdown then
     local text = "the expected slowdown, %.2fx, is above this site's limit of %gx"
     candidate.reason = "slowdown"

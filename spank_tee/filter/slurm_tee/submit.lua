@@ -87,6 +87,7 @@ local function read_request(site, job_desc, options, wanted, chosen)
     spread = job.spread(job_desc),
     exclusive = job_desc.shared == 0,
     copies = job.copies(job_desc),
+    numa = options.tee_numa,
     uid = job_desc.user_id,
     workload = options.tee_workload or job_desc.name or "",
     memory = resources.memory(tonumber(earlier.mem or ""), tonumber(earlier.mem_per_cpu or ""))
