@@ -1,7 +1,6 @@
 """What the submit filter costs a real slurmctld, with 100,000 workloads in its table.
 
-Run as root, after contrib/setup:
-    PYTHONPATH=predictor:contrib:tests python benchmarks/filter_cost.py
+Run it with: benchmarks/run filter_cost
 """
 
 import argparse

@@ -1,7 +1,6 @@
 """Replays a queue on a real slurmctld under four policies, and compares their mean turnaround.
 
-Run as root, after contrib/setup:
-    PYTHONPATH=predictor:contrib:tests python benchmarks/placement_replay.py [SCENARIO...]
+Run it with: benchmarks/run placement_replay [SCENARIO...]
 docs/placement.md gives the method.
 """
 

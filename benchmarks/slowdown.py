@@ -1,6 +1,6 @@
 """The predictor's speed, how fast it learns, and how close the profiler comes to known counts.
 
-After contrib/setup: PYTHONPATH=predictor:contrib:tests python benchmarks/slowdown.py [PART...]
+Run it with: benchmarks/run slowdown [PART...]
 `stee model evaluate` gives the error on the published runs.
 """
 
