@@ -17,7 +17,7 @@ int main(void)
 {
     glob_t modules = {0};
 
-    glob("/modules/*", 0, NULL, &modules);
+    glob("/modules/*.ko", 0, NULL, &modules);
     for (size_t i = 0; i < modules.gl_pathc; i++) {
         const char *file = modules.gl_pathv[i];
         need(syscall(SYS_finit_module, open(file, O_RDONLY | O_CLOEXEC), "", 0), file);
