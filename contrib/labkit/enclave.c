@@ -2,6 +2,7 @@
  * enclave [debug]: stands in for a program that was built for SCONE. It makes a runtime's calls to
  * the SGX driver, from a second thread, and says how they went. It protects nothing.
  */
+#include <asm/sgx.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -20,9 +21,10 @@ static bool debug;
 static int status = 1;
 
 /* The lab's stand-in device knows no ioctl. */
-static bool ask_driver(int device, unsigned number, const unsigned char *structure, bool *answered)
+static bool ask_driver(int device, unsigned long request, const unsigned char *structure,
+                       bool *answered)
 {
-    *answered = ioctl(device, _IOW(0xa4, number, uint64_t), &(uint64_t){(uintptr_t)structure}) == 0;
+    *answered = ioctl(device, request, &(uint64_t){(uintptr_t)structure}) == 0;
     return *answered || errno == ENOTTY;
 }
 
@@ -32,13 +34,13 @@ static void *run(void *unused)
     secs[SECS_ATTRIBUTES] = debug ? ATTRIBUTE_DEBUG : 0;
     bool real;
     int device = open("/dev/sgx_enclave", O_RDWR);
-    if (device < 0 || !ask_driver(device, 0, secs, &real) ||
+    if (device < 0 || !ask_driver(device, SGX_IOC_ENCLAVE_CREATE, secs, &real) ||
         mmap(NULL, PAGE, PROT_READ, MAP_PRIVATE, device, 0) == MAP_FAILED ||
-        !ask_driver(device, 2, signature, &real)) {
+        !ask_driver(device, SGX_IOC_ENCLAVE_INIT, signature, &real)) {
         perror("enclave");
         return unused;
     }
-    puts(real ? "the driver started an enclave" : "mapped a stand-in for the SGX device");
+    puts(real ? "the device accepted an enclave" : "mapped a stand-in for the SGX device");
     status = 0;
     return unused;
 }

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 
 #include "guest/channel/scope.h"
+#include "prolog-epilog/sgx/container.h"
 
 static struct member {
     uint32_t session, step;
@@ -40,6 +41,10 @@ void cgroups_start(uint64_t memory_mib)
         mkdir(JOB_CGROUP, 0755) || !write_text(JOB_CGROUP "/memory.max", limit) ||
         !write_text(JOB_CGROUP "/cgroup.subtree_control", "+memory"))
         fail("can't limit the job's memory: %m");
+    /* Moving a process takes the right to write to the cgroups' common parent, too. */
+    if (mkdir(GUEST_CONTAINER_CGROUP, 0755) || chmod(JOB_CGROUP "/cgroup.procs", 0666) ||
+        chmod(GUEST_CONTAINER_CGROUP "/cgroup.procs", 0666))
+        fail("can't make a cgroup for the job's container: %m");
 }
 
 void cgroups_add(uint32_t session, uint32_t step)

@@ -12,6 +12,8 @@
  */
 #pragma once
 
+#include <slurm/slurm.h>
+
 #include "guest/channel/protocol.h"
 
 #define ENTER_PROGRAM TEE_LIBEXECDIR "/enter"
@@ -33,8 +35,16 @@
 /* The in-tree driver's, then those of the two older ones. */
 #define ENCLAVE_DEVICES "/dev/sgx_enclave", "/dev/sgx/enclave", "/dev/isgx"
 
+/* Where a keeper in a guest goes, with its engine, to escape its step's signals and end. */
+#define GUEST_CONTAINER_CGROUP "/sys/fs/cgroup/job/container"
 /* A keeper in a guest is started with its listening socket here. */
 enum { KEEPER_SOCKET_FD = 3 };
+
+/* The step is the batch script or salloc's shell, which all others run beside. */
+static inline bool is_whole_job(uint32_t step)
+{
+    return step == SLURM_BATCH_SCRIPT || step == SLURM_INTERACTIVE_STEP;
+}
 
 /* In the order in which a task joins them. */
 enum { USER_NAMESPACE, MOUNT_NAMESPACE, NAMESPACES };

@@ -1,6 +1,8 @@
 /* How each engine is told to run the holder. No word of it ever passes through a shell. */
 #include "keeper.h"
 
+#include <grp.h>
+#include <pwd.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -69,6 +71,29 @@ static void add_podman_storage(struct launch *launch)
         add(launch, "--storage-opt=%s.imagestore=%s", driver, own);
 }
 
+static void add_file(struct launch *launch, const char *target, const char *text)
+{
+    g_autofree char *source = g_build_filename(launch->state, basename(target), NULL);
+    g_file_set_contents_full(source, text, -1, 0, 0644, NULL);
+    add_mount(launch, source, target);
+}
+
+/* The container has one user and one group, so the image's other names would mean nothing. */
+static void add_podman_names(struct launch *launch)
+{
+    const struct passwd *user = getpwuid(getuid());
+    const struct group *group = getgrgid(getgid());
+    if (!user || !group)
+        return;
+    g_autofree char *users =
+        g_strdup_printf("root:x:0:0::/root:/bin/sh\n%s:x:%u:%u:%s:%s:%s\n", user->pw_name,
+                        user->pw_uid, user->pw_gid, user->pw_gecos, user->pw_dir, user->pw_shell);
+    g_autofree char *groups = g_strdup_printf("root:x:0:\n%s:x:%u:\n", group->gr_name, getgid());
+    add(launch, "--passwd=false");
+    add_file(launch, "/etc/passwd", users);
+    add_file(launch, "/etc/group", groups);
+}
+
 static void plan_podman(struct launch *launch)
 {
     const struct image *image = &launch->image;
@@ -89,8 +114,9 @@ static void plan_podman(struct launch *launch)
                       "--network=host --ipc=host --uts=host --pid=host --user=0:0 --workdir=/ "
                       "--http-proxy=false --image-volume=ignore --no-healthcheck --read-only "
                       "--read-only-tmpfs=false --security-opt=label=disable --entrypoint=" HOLDER);
-    if (launch->user)
-        add(launch, "--hostuser=%s", launch->user);
+    if (access("/etc/localtime", R_OK) == 0)
+        add(launch, "--tz=local");
+    add_podman_names(launch);
     add_mount(launch, "/dev", "/dev");
     add_mounts(launch);
     launch->prepare = prepare_podman;

@@ -6,10 +6,6 @@
 
 #include "prolog-epilog/sev/shape.h"
 
-static void disregard(int number G_GNUC_UNUSED)
-{
-}
-
 int main(int argc, char **argv)
 {
     g_autoptr(Job) job = argc == 3 ? job_new(argv[1], NULL) : NULL;
@@ -19,10 +15,7 @@ int main(int argc, char **argv)
         g_printerr("This program is for a task's launcher to start.\n");
         return 2;
     }
-    /* It is among the step's processes, but their signals are not meant for it. */
-    for (int number = 1; number < SIGRTMIN; number++)
-        if (number != SIGSEGV && number != SIGBUS)
-            signal(number, disregard);
+    signal(SIGPIPE, SIG_IGN);
     umask(077);
     struct keeper keeper = {.job = job,
                             .state = argv[2],

@@ -3,7 +3,6 @@
 
 #include <glib-unix.h>
 #include <inttypes.h>
-#include <slurm/slurm.h>
 #include <string.h>
 #include <sys/socket.h>
 
@@ -16,13 +15,14 @@
 struct launcher {
     struct buffer in;
     bool running;
-    bool is_whole_job; /* the batch script, or salloc's shell */
+    uint32_t step;
 };
 
 static struct {
     const struct keeper *keeper;
     struct container container;
     size_t running;
+    GHashTable *awaited; /* by step, how many of its tasks have yet to call */
     uint64_t enclaves;
     bool ended;
     GError *error;
@@ -41,11 +41,27 @@ static void send_failure(int fd, const char *cause)
     frame_send(fd, FRAME_FAILED, text, strlen(text) + 1);
 }
 
+static void count_in(struct launcher *launcher, const char *step, const char *tasks)
+{
+    launcher->step = g_ascii_strtoull(step, NULL, 10);
+    launcher->running = true;
+    state.running++;
+    void *key = GUINT_TO_POINTER(launcher->step);
+    size_t awaited = GPOINTER_TO_SIZE(g_hash_table_lookup(state.awaited, key));
+    if (awaited == 0)
+        awaited = g_ascii_strtoull(tasks, NULL, 10);
+    if (awaited > 1)
+        g_hash_table_insert(state.awaited, key, GSIZE_TO_POINTER(awaited - 1));
+    else
+        g_hash_table_remove(state.awaited, key);
+}
+
 static void admit(int fd, struct launcher *launcher, const struct frame *request)
 {
     struct container *container = &state.container;
     const char *step = field_get(request, "step", NULL);
-    if (!step || launcher->running)
+    const char *tasks = field_get(request, "tasks", NULL);
+    if (!step || !tasks || launcher->running)
         return;
     if (buffer_size(&container->description) == 0 && !state.error &&
         start_container(state.keeper, request, container, &state.error)) {
@@ -59,10 +75,7 @@ static void admit(int fd, struct launcher *launcher, const struct frame *request
             send_failure(fd, state.error->message);
         return;
     }
-    uint64_t number = g_ascii_strtoull(step, NULL, 10);
-    launcher->is_whole_job = number == SLURM_BATCH_SCRIPT || number == SLURM_INTERACTIVE_STEP;
-    launcher->running = true;
-    state.running++;
+    count_in(launcher, step, tasks);
     if (send_fds(fd, container->namespaces, NAMESPACES))
         frame_send(fd, FRAME_SETUP, container->description.data,
                    buffer_size(&container->description));
@@ -78,8 +91,10 @@ static void count_out(struct launcher *launcher)
 static void judge(int fd, struct launcher *launcher)
 {
     count_out(launcher);
-    if (state.enclaves == 0 && (launcher->is_whole_job || state.running == 0) &&
-        !job_is_emulated(state.keeper->job))
+    bool is_last = is_whole_job(launcher->step) ||
+                   (state.running == 0 &&
+                    !g_hash_table_contains(state.awaited, GUINT_TO_POINTER(launcher->step)));
+    if (is_last && state.enclaves == 0 && !job_is_emulated(state.keeper->job))
         send_failure(fd, NO_ENCLAVE);
     else
         frame_send(fd, FRAME_STOP, NULL, 0);
@@ -129,6 +144,7 @@ static gboolean on_stop(int link, GIOCondition condition G_GNUC_UNUSED, void *da
 bool keep_container(const struct keeper *keeper, GError **error)
 {
     state.keeper = keeper;
+    state.awaited = g_hash_table_new(NULL, NULL);
     g_unix_fd_add(keeper->listener, G_IO_IN, on_call, NULL);
     if (keeper->link >= 0)
         g_unix_fd_add_full(G_PRIORITY_LOW, keeper->link, G_IO_IN | G_IO_HUP, on_stop, NULL, NULL);

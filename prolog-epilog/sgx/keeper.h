@@ -20,13 +20,12 @@ struct image {
     enum { IMAGE_FOLDER, IMAGE_FILE, IMAGE_REFERENCE } form;
 };
 
-/* image.c: the job's image, if it may be used. `env` is the job's, and `folder` its first task's.
- */
+/* image.c: the job's image, if it may be used. `env` and `folder` are its first task's. */
 bool find_image(const struct job *job, char **env, const char *folder, struct image *image,
                 GError **error);
 
 struct launch {
-    const char *state, *home, *user;
+    const char *state, *home;
     struct image image;
     GPtrArray *binds; /* paths that are the same in the container */
     GPtrArray *argv;

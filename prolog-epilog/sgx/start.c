@@ -5,7 +5,6 @@
 #include <inttypes.h>
 #include <poll.h>
 #include <pwd.h>
-#include <slurm/slurm.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -182,13 +181,13 @@ bool start_container(const struct keeper *keeper, const struct frame *request,
         return false;
 
     const struct passwd *user = getpwuid(getuid());
-    const char *home = user && access(user->pw_dir, X_OK) == 0 ? user->pw_dir : keeper->state;
+    g_autofree char *home =
+        g_strdup(user && access(user->pw_dir, X_OK) == 0 ? user->pw_dir : keeper->state);
     g_autoptr(GPtrArray) binds =
         choose_binds(keeper->job, request, env, user ? user->pw_dir : NULL);
     g_autoptr(GPtrArray) argv = g_ptr_array_new_with_free_func(g_free);
     struct launch launch = {.state = keeper->state,
                             .home = home,
-                            .user = user ? user->pw_name : NULL,
                             .image = image,
                             .binds = binds,
                             .argv = argv,

@@ -7,6 +7,7 @@
  */
 #include "enter.h"
 
+#include <asm/sgx.h>
 #include <linux/audit.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -20,9 +21,9 @@
 #include "guest/channel/scope.h"
 
 /* Each argument begins with the address of a structure: a SECS, and then a SIGSTRUCT. */
-#define IOC_CREATE _IOW(0xa4, 0, uint64_t)
-#define IOC_INIT _IOW(0xa4, 2, uint64_t)
-#define IOC_ISGX_INIT _IOW(0xa4, 2, uint64_t[3])
+#define IOC_CREATE SGX_IOC_ENCLAVE_CREATE
+#define IOC_INIT SGX_IOC_ENCLAVE_INIT
+#define IOC_ISGX_INIT _IOW(SGX_MAGIC, 2, uint64_t[3])
 
 #ifndef SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
 #define SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV (1UL << 5)
@@ -118,7 +119,7 @@ static enum enclave_event decide(const struct seccomp_notif *call, bool allow_de
     if (file < 0 || !read_structure(call, structure, sizeof structure)) {
         *answer = (struct seccomp_notif_resp){.id = call->id, .error = -errno};
     } else if (request == IOC_INIT) {
-        bool started = ioctl(file, IOC_INIT, &(uint64_t){(uintptr_t)structure}) == 0;
+        bool started = ioctl(file, IOC_INIT, &(struct sgx_enclave_init){(uintptr_t)structure}) == 0;
         *answer = (struct seccomp_notif_resp){.id = call->id, .error = started ? 0 : -errno};
         return started ? ENCLAVE_STARTED : ENCLAVE_OTHER;
     } else if (structure[SECS_ATTRIBUTES] & ATTRIBUTE_DEBUG) {

@@ -22,7 +22,7 @@ struct task {
     int keeper;
     /*
      * What the keeper said. From the holder: env (each of the image's variables), runtime, and
-     * whether it is for production and has a device. Its own: image, memory_mib, emulated.
+     * whether it is for production and has a device. Its own: image, memory_mib.
      */
     struct frame container;
 };
@@ -43,6 +43,7 @@ int reach_guest_keeper(const struct task *task);
 /* Takes back what was derived for the task or job that started this one. */
 void forget_derived(void);
 void refuse_simulation(void);
+uint64_t tasks_of_step(const struct task *task);
 void set_environment(const struct task *task);
 
 /* enclaves.c */

@@ -3,7 +3,6 @@
 
 #include <fnmatch.h>
 #include <inttypes.h>
-#include <slurm/slurm.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -98,6 +97,11 @@ static uint64_t number_or(const char *text, uint64_t otherwise)
     return number ? number : otherwise;
 }
 
+uint64_t tasks_of_step(const struct task *task)
+{
+    return is_whole_job(task->step) ? 1 : number_or(getenv("SLURM_STEP_NUM_TASKS"), 1);
+}
+
 static uint64_t own_cpus(uint64_t tasks)
 {
     cpu_set_t mask[CPU_MASK_BITS / CPU_SETSIZE] = {0};
@@ -132,8 +136,7 @@ static void tune_scone(const struct task *task)
     /* Heap and threads are part of what a signature or an attestation policy vouches for. */
     if (field_get(&task->container, "production", NULL) || getenv("SCONE_CONFIG_ID"))
         return;
-    bool alone = task->step == SLURM_BATCH_SCRIPT || task->step == SLURM_INTERACTIVE_STEP;
-    uint64_t tasks = alone ? 1 : number_or(getenv("SLURM_STEP_NUM_TASKS"), 1);
+    uint64_t tasks = tasks_of_step(task);
     uint64_t memory = number_or(field_get(&task->container, "memory_mib", NULL), 1);
     AUTO_FREE char *heap = text_of("%" PRIu64 "M", memory * HEAP_PERCENT / 100 / tasks);
     if (!getenv("SCONE_HEAP"))

@@ -15,7 +15,7 @@
 #include "guest/channel/scope.h"
 
 /* How long Slurm may take between two processes when it signals them all. */
-#define BROADCAST_NS (30L * 1000 * 1000)
+#define BROADCAST_NS (100L * 1000 * 1000)
 
 /* A child that dies with this process, and a line to it. */
 static pid_t fork_with_line(int *line)
@@ -33,34 +33,61 @@ static pid_t fork_with_line(int *line)
 }
 
 /*
- * A signal for the task alone comes here, and must be passed on. One for all its processes has
- * reached the task already. A second child tells which it was, by whether it got the signal too.
+ * Slurm signals the task alone, its process group, or all its processes, and a receiver can't tell
+ * which. Two more children can, by whether they got the signal too: one in this process group, and
+ * one apart.
  */
-static _Noreturn void be_witness(int line)
+struct witness {
+    pid_t pid;
+    int line;
+};
+
+struct question {
+    int number;
+    struct timespec patience;
+};
+
+static struct witness start_witness(bool apart)
 {
-    dup2(line, STDIN_FILENO);
+    struct witness witness;
+    witness.pid = fork_with_line(&witness.line);
+    if (witness.pid > 0) {
+        setpgid(witness.pid, apart ? witness.pid : getpgrp());
+        return witness;
+    }
+    dup2(witness.line, STDIN_FILENO);
     close_range(STDOUT_FILENO, ~0U, 0);
-    for (int number; read_all(STDIN_FILENO, &number, sizeof number);) {
+    for (struct question asked; read_all(STDIN_FILENO, &asked, sizeof asked);) {
         sigset_t one;
         sigemptyset(&one);
-        sigaddset(&one, number);
-        bool seen = sigtimedwait(&one, NULL, &(struct timespec){.tv_nsec = BROADCAST_NS}) > 0;
+        sigaddset(&one, asked.number);
+        bool seen = sigtimedwait(&one, NULL, &asked.patience) > 0;
         write_all(STDIN_FILENO, &seen, sizeof seen);
     }
     _exit(0);
 }
 
-static void pass_signal(int signals, int witness_line, pid_t child)
+static bool has_seen(const struct witness *witness, int number, long patience_ns)
+{
+    struct question asked = {number, {.tv_nsec = patience_ns}};
+    bool seen;
+    return write_all(witness->line, &asked, sizeof asked) &&
+           read_all(witness->line, &seen, sizeof seen) && seen;
+}
+
+static void pass_signal(int signals, const struct witness witnesses[2], pid_t child)
 {
     struct signalfd_siginfo info;
     if (!read_all(signals, &info, sizeof info) || info.ssi_signo == SIGCHLD ||
         (pid_t)info.ssi_pid == getpid())
         return;
     int number = (int)info.ssi_signo;
-    bool seen;
-    if (!write_all(witness_line, &number, sizeof number) ||
-        !read_all(witness_line, &seen, sizeof seen) || !seen)
+    bool to_all = has_seen(&witnesses[0], number, BROADCAST_NS);
+    bool to_group = has_seen(&witnesses[1], number, to_all ? BROADCAST_NS : 0);
+    if (!to_all && !to_group)
         kill(child, number);
+    else if (!to_all)
+        killpg(child, number); /* none, if the task is in this group and so has the signal */
 }
 
 /* The keeper knows of the other tasks, and of their enclaves. */
@@ -99,18 +126,20 @@ void escort(const struct task *task, void (*become)(const struct task *task))
     sigfillset(&all);
     sigprocmask(SIG_BLOCK, &all, &before);
     signal(SIGCHLD, SIG_DFL);
-    int line, witness_line, trap = -1;
+    /* Before the task, so that they miss none of its signals. */
+    struct witness witnesses[] = {start_witness(true), start_witness(false)};
+    int line, trap = -1;
     pid_t child = fork_with_line(&line);
     if (child == 0) {
+        /* A script may count on leading a process group, but a terminal's has to stay as it is. */
+        if (tcgetpgrp(STDIN_FILENO) != getpgrp())
+            setpgid(0, 0);
         trap = trap_enclaves();
         if (trap < 0 || !send_fds(line, &trap, 1))
             refuse("can't watch the task for enclaves: %m");
         sigprocmask(SIG_SETMASK, &before, NULL);
         become(task);
     }
-    pid_t witness = fork_with_line(&witness_line);
-    if (witness == 0)
-        be_witness(witness_line);
     receive_fds(line, &trap, 1);
     /* A writer to the task's stdin has to notice when the task closes it. */
     close(STDIN_FILENO);
@@ -120,13 +149,15 @@ void escort(const struct task *task, void (*become)(const struct task *task))
     while (waitpid(child, &status, WNOHANG) != child) {
         poll(fds, COUNT_OF(fds), -1);
         if (fds[0].revents)
-            pass_signal(fds[0].fd, witness_line, child);
+            pass_signal(fds[0].fd, witnesses, child);
         if (fds[1].revents & POLLIN)
             serve_trap(trap, !task->sensitive, task->keeper);
         else if (fds[1].revents)
             fds[1].fd = -1;
     }
-    kill(witness, SIGKILL);
-    waitpid(witness, NULL, 0);
+    for (size_t i = 0; i < COUNT_OF(witnesses); i++) {
+        kill(witnesses[i].pid, SIGKILL);
+        waitpid(witnesses[i].pid, NULL, 0);
+    }
     end_with(final_status(task, status));
 }

@@ -93,7 +93,7 @@ void hold(uid_t user, gid_t group)
     int namespaces[] = {[USER_NAMESPACE] = open("/proc/self/ns/user", O_RDONLY | O_CLOEXEC),
                         [MOUNT_NAMESPACE] = open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC)};
     struct buffer found = {0};
-    field_put(&found, "examined", "1");
+    field_put(&found, "examined", "1"); /* a frame of fields can't be empty */
     examine_image(&found);
     int keeper = unix_connect(SHARE_MOUNT "/" SHARED_SOCKET);
     if (keeper < 0 || !send_fds(keeper, namespaces, NAMESPACES) ||

@@ -5,6 +5,7 @@
 #include "enter.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -58,6 +59,7 @@ static void send_request(const struct task *task, const char *folder)
 {
     struct buffer request = {0};
     field_put(&request, "step", "%u", task->step);
+    field_put(&request, "tasks", "%" PRIu64, tasks_of_step(task));
     field_put(&request, "folder", "%s", folder);
     field_put(&request, "program", "%s", task->argv[0]);
     for (char **variable = environ; *variable; variable++)
