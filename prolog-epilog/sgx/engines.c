@@ -118,6 +118,7 @@ static void plan_podman(struct launch *launch)
         add(launch, "--tz=local");
     add_podman_names(launch);
     add_mount(launch, "/dev", "/dev");
+    add_mount(launch, "/dev/shm", "/dev/shm"); /* or Podman 5 makes it read-only */
     add_mounts(launch);
     launch->prepare = prepare_podman;
     if (image->form == IMAGE_FOLDER)

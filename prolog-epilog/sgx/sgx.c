@@ -1,7 +1,5 @@
 /* Starts an SGX job's parts, after a small root step. */
-#include <inttypes.h>
 #include <sys/mount.h>
-#include <sys/prctl.h>
 #include <sys/stat.h>
 
 #include "epc.h"
@@ -93,14 +91,4 @@ bool sgx_start(struct supervisor *supervisor, GError **error)
                       (int[]){commands, port, -1}, error) &&
            start_part(supervisor, "commands", "the proxy for Slurm commands", run_commands,
                       (int[]){proxy, -1}, error);
-}
-
-int sgx_print_epc(const char *root)
-{
-    uint64_t mib = epc_bytes(root ? root : "/") >> 20;
-    if (mib > 0)
-        g_print("%" PRIu64 "\n", mib);
-    else
-        g_printerr("sysfs shows no EPC; it needs SGX turned on in the firmware, and Linux 5.17\n");
-    return mib == 0;
 }

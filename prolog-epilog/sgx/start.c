@@ -9,6 +9,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include "guest/channel/environment.h"
 #include "guest/channel/scope.h"
@@ -99,13 +100,18 @@ static bool furnish_share(const char *share, GError **error)
            copy_program(TEE_LIBEXECDIR "/agent", share, "agent", error);
 }
 
-static bool explain_engine(const struct launch *launch, int log, GError **error)
+static bool explain_engine(const struct launch *launch, GPid pid, int log, GError **error)
 {
+    int status = 0;
+    waitpid(pid, &status, WNOHANG);
     char tail[LOG_TAIL + 1] = "";
     off_t size = lseek(log, 0, SEEK_END);
     bool said = pread(log, tail, LOG_TAIL, MAX(0, size - LOG_TAIL)) > 0;
+    const char *cause = said ? g_strstrip(tail) : "it gave no reason";
+    if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)
+        cause = "it was killed; the engine, and what it unpacks, must fit in the job's --mem";
     return fail(error, "%s could not start the image %s:\n%s", (char *)launch->argv->pdata[0],
-                launch->image.name, said ? g_strstrip(tail) : "it gave no reason");
+                launch->image.name, cause);
 }
 
 /* The holder's connection, which is to stay open; or -1. */
@@ -132,7 +138,7 @@ static int run_engine(struct launch *launch, const char *share, GError **error)
     }
     int holder = fds[0].revents ? accept4(listener, NULL, NULL, SOCK_CLOEXEC) : -1;
     if (holder < 0)
-        explain_engine(launch, log, error);
+        explain_engine(launch, pid, log, error);
     return holder;
 }
 

@@ -1,4 +1,4 @@
-/* supervisor JOB_ID, supervisor domain ..., or supervisor epc [ROOT] */
+/* supervisor JOB_ID, or supervisor domain ... */
 #include "supervisor.h"
 
 #include <signal.h>
@@ -29,8 +29,6 @@ int main(int argc, char **argv)
 {
     if (argc > 1 && strcmp(argv[1], "domain") == 0)
         return sev_print_domain(argc - 1, argv + 1);
-    if (argc > 1 && strcmp(argv[1], "epc") == 0)
-        return sgx_print_epc(argv[2]);
     g_autoptr(Job) job = job_new(argv[1], NULL);
     if (!job) {
         g_printerr("This program is for slurm-tee's plugin to start. See also: %s domain --help\n",

@@ -56,5 +56,3 @@ bool watch_parts(struct supervisor *supervisor, GError **error);
 bool sev_start(struct supervisor *supervisor, GError **error);
 int sev_print_domain(int argc, char **argv);
 bool sgx_start(struct supervisor *supervisor, GError **error);
-/* Prints the MiB of EPC, for tee.conf and gres.conf. `root` may be NULL. */
-int sgx_print_epc(const char *root);
