@@ -6,7 +6,7 @@ import pytest
 
 from harness import wait_for
 from labkit.sgx import APPTAINER, default_image
-from sgx.rig import NOTICE, SGX, refusal, scone_debug, srun
+from sgx.rig import NOTICE, SGX, configured, needs_apptainer, refusal, scone_debug, srun
 
 
 def test_a_job_runs_in_the_default_image_as_its_user_and_in_its_cgroup(lab, engine):
@@ -55,33 +55,38 @@ def test_a_damaged_image_is_refused_in_the_engines_words(lab, engine):
     assert "gave no reason" not in told
 
 
-@pytest.fixture
-def packed(lab, engine):
-    """A folder, and the names there of an image with variables, in the engine's own forms."""
-    folder, root = lab.folder(), scone_debug(lab)
-    if engine == "apptainer":
-        (root / ".singularity.d/env").mkdir(parents=True)
-        (root / ".singularity.d/env/90-x.sh").write_text("export OWN=image SCONE_HEAP=1G\n")
-        build = [APPTAINER, "build", "--mksquashfs-args=-noD -noF", "i.sif", root]
-        lab.run(build, cwd=folder, check=True)
-        yield folder, ["i.sif"]
-        return
-    script = f"""set -e
-        tar -C {root} -c . | podman import -c ENV=OWN=image -c ENV=SCONE_HEAP=1G - localhost/lab:1
+@pytest.fixture(scope="module")
+def packed(lab):
+    """A folder with i.tar and i.sif, of an image with variables that is in Podman's store too."""
+    folder = lab.folder()
+    script = """set -e
+        tar -C "$0" -c . | podman import -c ENV=OWN=image -c ENV=SCONE_HEAP=1G - localhost/lab:1
         podman save -o i.tar localhost/lab:1
-        podman system migrate"""
-    lab.run(["bash", "-c", script], cwd=folder, check=True)
-    yield folder, ["i.tar", "localhost/lab:1"]
+        podman system migrate  # ends its helper process"""
+    lab.run(["bash", "-c", script, scone_debug(lab)], cwd=folder, check=True)
+    if APPTAINER.exists():
+        lab.run([APPTAINER, "build", "i.sif", "docker-archive:i.tar"], cwd=folder, check=True)
+    yield folder
     shutil.rmtree(lab.paths.live / "home/alice/.local/share/containers")
 
 
-def test_files_and_references_bring_their_variables(lab, packed):
-    folder, names = packed
+def test_files_and_references_bring_their_variables(lab, engine, packed):
+    names = {
+        "apptainer": ["i.sif", f"docker-archive:{packed}/i.tar"],
+        "podman": ["i.tar", "localhost/lab:1"],
+    }
     script = "enclave; echo $OWN $SCONE_HEAP; OWN=script srun printenv OWN"
-    for name in names:
-        job = lab.sbatch(script, "--mem=400", f"--tee-image={name}", cwd=folder, env={"OWN": "job"})
+    for name in names[engine]:
+        job = lab.sbatch(script, "--mem=1G", f"--tee-image={name}", cwd=packed, env={"OWN": "job"})
         assert job.stdout.splitlines()[1:] == ["image 1G", "script"], job.stderr
         lab.assert_no_leaks(job)
+
+
+@needs_apptainer
+def test_podman_runs_a_sif_file(lab, packed):
+    with configured(lab, "podman"):
+        done = srun(lab, "ls /opt", "--mem=1G", "--tee-image=i.sif", cwd=packed)
+    assert done.stdout == "scone\n", done.stderr
 
 
 def test_a_killed_supervisor_takes_the_engine_along_and_fails_the_job(lab, engine):

@@ -67,6 +67,14 @@ def test_a_missing_engine(lab):
         assert "install the container engine" in refusal(lab)
 
 
+def test_an_engine_that_runs_out_of_memory(lab):
+    greedy = lab.folder() / "engine"
+    greedy.write_text("#!/bin/sh\nexec dd if=/dev/zero of=/dev/null bs=400M count=1\n")
+    greedy.chmod(0o755)
+    with configured(lab, engine_path=greedy):
+        assert "must fit in the job's --mem" in refusal(lab)
+
+
 def test_a_step_can_not_change_the_image(lab):
     script = f"srun --tee-image={scone_debug(lab)} echo ran; srun --tee-image=$1 echo same"
     job = lab.sbatch(script, *SGX, args=[default_image(lab.paths)])

@@ -1,7 +1,5 @@
 """The settings that SCONE and Gramine are given."""
 
-import subprocess
-
 from sgx.rig import SGX, gramine, report, scone_debug, srun
 
 SHOW = "echo $SCONE_MODE ${SCONE_HEAP-no} ${SCONE_QUEUES-no}"
@@ -34,21 +32,11 @@ def test_a_gramine_image_signed_for_production_serves_a_sensitive_job(lab):
     assert srun(lab, "echo $GRAMINE_MODE ${SCONE_HEAP-no}", *options).stdout == "sgx no\n"
 
 
-def test_the_epc_is_read_from_sysfs(lab):
-    root = lab.folder()
-    nodes = root / "sys/devices/system/node"
-
-    def printed():
-        argv = [lab.paths.libexec_dir / "supervisor", "epc", root]
-        done = subprocess.run(argv, capture_output=True, text=True)
-        return done.returncode, done.stdout
-
-    assert printed() == (1, "")
+def test_the_epc_is_read_from_sysfs_and_a_shortfall_is_told(lab):
+    nodes = lab.folder()
     for name, mib in ("node0", 64), ("node1", 29.5):
         (nodes / name / "x86").mkdir(parents=True)
         (nodes / name / "x86/sgx_total_bytes").write_text(f"{int(mib * 2**20)}\n")
-    assert printed() == (0, "93\n")
-
     lab.output(["mount", "--bind", nodes, "/sys/devices/system/node"], node="sgx1")
     try:
         job = lab.sbatch("true", *SGX)
