@@ -6,7 +6,7 @@ import pytest
 
 from harness import wait_for
 from labkit.sgx import APPTAINER, default_image
-from sgx.rig import NOTICE, SGX, configured, needs_apptainer, refusal, scone_debug, srun
+from sgx.rig import NOTICE, SGX, needs_apptainer, refusal, scone_debug, srun
 
 
 def test_a_job_runs_in_the_default_image_as_its_user_and_in_its_cgroup(lab, engine):
@@ -65,16 +65,14 @@ def packed(lab):
         podman system migrate  # ends its helper process"""
     lab.run(["bash", "-c", script, scone_debug(lab)], cwd=folder, check=True)
     if APPTAINER.exists():
-        lab.run([APPTAINER, "build", "i.sif", "docker-archive:i.tar"], cwd=folder, check=True)
+        build = [APPTAINER, "build", "--mksquashfs-args=-noD -noF", "i.sif", "docker-archive:i.tar"]
+        lab.run(build, cwd=folder, check=True)
     yield folder
     shutil.rmtree(lab.paths.live / "home/alice/.local/share/containers")
 
 
 def test_files_and_references_bring_their_variables(lab, engine, packed):
-    names = {
-        "apptainer": ["i.sif", f"docker-archive:{packed}/i.tar"],
-        "podman": ["i.tar", "localhost/lab:1"],
-    }
+    names = {"apptainer": ["i.sif"], "podman": ["i.tar", "localhost/lab:1"]}
     script = "enclave; echo $OWN $SCONE_HEAP; OWN=script srun printenv OWN"
     for name in names[engine]:
         job = lab.sbatch(script, "--mem=1G", f"--tee-image={name}", cwd=packed, env={"OWN": "job"})
@@ -82,10 +80,11 @@ def test_files_and_references_bring_their_variables(lab, engine, packed):
         lab.assert_no_leaks(job)
 
 
+@pytest.mark.slow
 @needs_apptainer
-def test_podman_runs_a_sif_file(lab, packed):
-    with configured(lab, "podman"):
-        done = srun(lab, "ls /opt", "--mem=1G", "--tee-image=i.sif", cwd=packed)
+def test_each_engine_converts_the_others_file(lab, engine, packed):
+    name = {"apptainer": f"docker-archive:{packed}/i.tar", "podman": "i.sif"}[engine]
+    done = srun(lab, "ls /opt", "--mem=1G", f"--tee-image={name}", cwd=packed)
     assert done.stdout == "scone\n", done.stderr
 
 
