@@ -107,6 +107,8 @@ static void plan_podman(struct launch *launch)
     set(launch, "_CONTAINERS_ROOTLESS_UID", user);
     set(launch, "_CONTAINERS_ROOTLESS_GID", group);
     set(launch, "XDG_RUNTIME_DIR", launch->state);
+    /* Given the user's bus, it would have systemd move it out of the job's cgroup. */
+    set(launch, "DBUS_SESSION_BUS_ADDRESS", "disabled:");
     add_podman_storage(launch);
     /* Podman makes no cgroup, nor asks systemd for one, so all of it stays in the job's. */
     add_words(launch, "--log-level=fatal --runtime=runc --cgroup-manager=cgroupfs "
