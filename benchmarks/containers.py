@@ -1,7 +1,6 @@
 """What --tee=sgx adds to a container engine's own start, in a lab of its own.
 
-Run as root, after contrib/setup:
-PYTHONPATH=predictor:contrib:tests /var/cache/slurm-tee-dev/venv/bin/python benchmarks/containers.py
+Run it with: benchmarks/run containers
 """
 
 import argparse

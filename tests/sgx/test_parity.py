@@ -145,6 +145,12 @@ def test_scancel_leaves_time_to_tidy_up(lab):
     assert (result["state"], result["files"]["done"][2]) == ("CANCELLED", b"tidy\n")
 
 
+def test_many_tasks_share_the_one_container(lab):
+    script = "readlink /proc/self/ns/mnt; srun -n24 --overcommit readlink /proc/self/ns/mnt"
+    namespaces = lab.sbatch(script, "--tee=sgx").stdout.split()
+    assert (len(namespaces), len(set(namespaces))) == (25, 1)
+
+
 def test_a_job_submits_another(lab):
     job = lab.sbatch("sbatch --parsable --tee=none --wrap 'echo ${SLURM_TEE_KIND-native}'", *SGX)
     assert lab.job(job.stdout.strip()).wait().stdout == "native\n"
