@@ -110,12 +110,21 @@ static void check_signature(const struct task *task)
 }
 
 /* srun has looked its command up on the host, where the same name may be in another folder. */
+static bool is_in_path(const char *program)
+{
+    const char *folders = getenv("PATH");
+    AUTO_FREE char *path = text_of(":%s:", folders ? folders : "");
+    AUTO_FREE char *folder = text_of(":%.*s:", (int)(basename(program) - program - 1), program);
+    return strstr(path, folder);
+}
+
+/* As slurmstepd does it, but in the container. */
 static char *find_program(char *given)
 {
-    bool look_up = given[0] == '/' ? access(given, F_OK) != 0 : given[0] != '.';
-    AUTO_FREE char *folder = text_of(":%.*s:", (int)(basename(given) - given - 1), given);
-    AUTO_FREE char *path = text_of(":%s:", getenv("PATH") ? getenv("PATH") : "");
-    if (!look_up || (given[0] == '/' && !strstr(path, folder)))
+    AUTO_FREE char *here = getcwd(NULL, 0);
+    if (given[0] == '.' && here)
+        return text_of("%s/%s", here, given);
+    if (given[0] == '/' && (access(given, F_OK) == 0 || !is_in_path(given)))
         return given;
     char *found = search_path(given[0] == '/' ? basename(given) : given);
     return found ? found : given;
