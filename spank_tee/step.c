@@ -113,7 +113,6 @@ void step_post_opt(spank_t spank)
     add_number(&command, "protocol", PROTOCOL_VERSION);
     add_number(&command, "step", step);
     add_variable(&command, spank, "SLURM_JOB_PARTITION");
-    add_variable(&command, spank, "SLURM_RESTART_COUNT");
     add_variable(&command, spank, "SLURM_JOB_ACCOUNT");
     add_variable(&command, spank, "SLURM_JOB_QOS");
     add_variable(&command, spank, ENV_HOST_OPTION);
@@ -182,8 +181,19 @@ static bool set_prefix(spank_t spank)
     return count == 0 || prefix_task(spank, count, prefix);
 }
 
+/* Slurm sets this variable only now, and S_SLURM_RESTART_COUNT is always 0. */
+static bool is_recorded_run(spank_t spank)
+{
+    char restart[16] = "0";
+    spank_getenv(spank, "SLURM_RESTART_COUNT", restart, sizeof restart);
+    return !said("restart", NULL) || strcmp(said("restart", NULL), restart) == 0;
+}
+
 int step_task_init(spank_t spank)
 {
+    if (!failure && !is_recorded_run(spank))
+        failure = "the node has no record of this run of the job: Slurm skipped the prolog; "
+                  "submit the job again";
     if (!failure && !(set_variables(spank) && set_prefix(spank)))
         failure = "this release of Slurm does not let the plugin redirect the task";
     if (failure) {

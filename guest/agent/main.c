@@ -30,6 +30,8 @@ static void start_system(void)
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){MAX_OPEN_FILES, MAX_OPEN_FILES});
     /* The kernel would run the host's modprobe, as root, for modules that aren't there. */
     write_text("/proc/sys/kernel/modprobe", "\n");
+    /* Programs reserve far more than they use. The node allows that by its own, larger, memory. */
+    write_text("/proc/sys/vm/overcommit_memory", "1");
     load_modules(".");
 }
 

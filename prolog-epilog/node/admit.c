@@ -2,6 +2,7 @@
  * Decides whether and how a step's tasks run, and prints that for the plugin as fields:
  *   refusal       no task runs, for this reason
  *   before_tasks  the refusal must come before Slurm makes any task
+ *   restart       the run of the job that the record is of; no task of another may start
  *   notice        a line for the user
  *   set, unset    changes to the tasks' environment
  *   prefix        a word to put before each task's command line
@@ -10,6 +11,7 @@
 #include "node.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <slurm/slurm.h>
 #include <string.h>
 
@@ -44,9 +46,7 @@ static char *find_partition(const struct job *job, GHashTable *arguments, GError
 static bool is_current(const struct job *job, GHashTable *arguments)
 {
     const char *partition = argument(arguments, "SLURM_JOB_PARTITION");
-    uint64_t restart = g_ascii_strtoull(argument(arguments, "SLURM_RESTART_COUNT"), NULL, 10);
-    return !is_batch(arguments) || (strcmp(partition, job_text(job, "job", "partition")) == 0 &&
-                                    restart == job_number(job, "job", "restart"));
+    return !is_batch(arguments) || strcmp(partition, job_text(job, "job", "partition")) == 0;
 }
 
 static bool offers(const struct job *job, const char *list, const char *option, const char *wanted,
@@ -139,6 +139,8 @@ static void describe_tasks(const struct job *job, const struct backend *backend,
         field_put(out, "small_pages", "1");
     if (!backend->kind)
         return;
+    if (is_batch(arguments))
+        field_put(out, "restart", "%" PRIu64, job_number(job, "job", "restart"));
     field_put(out, "set", "SLURM_TEE_KIND=%s", backend->kind);
     /* Otherwise each step would ask for the job's one key slot, and they would take turns. */
     field_put(out, "set", "SLURM_GRES=none");

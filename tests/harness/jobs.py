@@ -11,7 +11,9 @@ ENDED = {"CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_ME
 def records(text):
     """The records that `scontrol --oneliner show` printed, each as a dictionary."""
     field = re.compile(r"(?:^| )([A-Z][\w:/]*)=(.*?) *(?= [A-Z][\w:/]*=|$)")
-    return [dict(field.findall(line)) for line in text.splitlines() if "=" in line]
+    # A job's arguments may hold line breaks.
+    lines = re.split(r"\n(?=(?:JobId|NodeName|PartitionName)=)", text.strip())
+    return [dict(field.findall(line.replace("\n", " "))) for line in lines if "=" in line]
 
 
 class Job:

@@ -7,6 +7,7 @@ def python(source):
 
 PROCESS = {
     "user and groups": 'id; whoami; id -Gn; getent passwd "$USER"; echo ~; stat -c %U:%G .',
+    "large reservation": "dd if=/dev/null bs=3G count=1 status=none; echo $?",
     "umask": "umask; touch file; mkdir folder; umask 027; touch private; mkdir closed",
     "limits": "ulimit -Sa | grep -v pending; ulimit -Hn; ulimit -Hs; nice",
     "host name": 'test "$(hostname)" = "$SLURMD_NODENAME" && getent hosts localhost | wc -l',

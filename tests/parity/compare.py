@@ -12,7 +12,8 @@ def tidy(text, folder):
     """Without what names the job, its node or its folder, and without our own notices."""
     text = re.sub(r"(?m)^(\w+: )?tee: .*NOT PROTECTED.*\n", "", text.replace(str(folder), "FOLDER"))
     text = re.sub(r"\b(plain|sev|sgx)\d\b", "NODE", text)
-    text = re.sub(r"(?m)^.*(\*\*\* .* \*\*\*|Job step aborted).*\n", "", text)
+    # Slurm's own remarks come in any order.
+    text = re.sub(r"(?m)^.*(\*\*\* .* \*\*\*|Job step aborted|: Exited with exit).*\n", "", text)
     return re.sub(r"StepId=[\d.]+|job\d+", "JOB", text)
 
 

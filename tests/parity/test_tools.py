@@ -5,6 +5,7 @@ import random
 import pytest
 
 from labkit.layout import VENV
+from labkit.sgx import APPTAINER, default_image
 from parity.compare import GUEST, NATIVE, outcome
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
@@ -75,6 +76,19 @@ def test_a_tool_gives_the_same_results(lab, name):
     assert guest == native
     assert guest["state"] == "COMPLETED"
     assert expected in guest["stdout"]
+
+
+def test_a_container_runs_in_the_script(lab):
+    if not APPTAINER.exists():
+        pytest.skip("Apptainer is not installed; contrib/setup needs micromamba for it")
+    script = (
+        f"{APPTAINER} --silent exec {default_image(lab.paths)} sh -c 'ls /; id -un; wc -c reads.fa'"
+    )
+    native, guest = (
+        outcome(lab.submit(script, *where, cwd=inputs(lab)).wait(600)) for where in (NATIVE, GUEST)
+    )
+    assert guest == native
+    assert (guest["state"], guest["stdout"].split()[-3]) == ("COMPLETED", "alice")
 
 
 def test_snakemake_needs_only_the_option(lab):
