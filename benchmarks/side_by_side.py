@@ -1,6 +1,7 @@
 """Runs a benchmark's parts in a lab of their own, and prints figures beside their baselines."""
 
 import argparse
+import signal
 import statistics
 from collections.abc import Callable, Sequence
 
@@ -31,6 +32,7 @@ def main(description: str | None, known: Sequence[Callable[[Lab, int], None]]) -
     if unknown := set(args.parts) - set(parts):
         parser.error(f"{min(unknown)} is none of {', '.join(parts)}")
     paths = layout.Layout(f"{layout.default_name()}-bench")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         lab = Lab(cluster.up(paths))
         print("The guests have no SEV, so these are not the times of a real TEE.")

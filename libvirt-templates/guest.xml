@@ -47,6 +47,9 @@
     <topology sockets="${sockets}" cores="${cores}" threads="${threads}"/>
     <feature if="amd_threads" policy="require" name="topoext"/>
     <feature unless="kvm" policy="disable" name="la57"/>
+    <!-- With these the kernel copies by the byte, which software emulation does slowly. -->
+    <feature unless="kvm" policy="disable" name="erms"/>
+    <feature unless="kvm" policy="disable" name="fsrm"/>
     <numa if="cells">
       <cell each="cells" id="${index}" cpus="${item2}" memory="${item3}" unit="MiB">
         <distances>

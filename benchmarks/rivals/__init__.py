@@ -8,7 +8,7 @@ from pathlib import Path
 from harness import Lab
 from labkit.layout import CACHE
 
-TCG = ["-accel", "tcg,tb-size=128", "-cpu", "max,la57=off"]
+TCG = ["-accel", "tcg,tb-size=128", "-cpu", "max,la57=off,erms=off,fsrm=off"]
 KEPT = CACHE / "benchmarks"
 
 
@@ -36,6 +36,6 @@ class Shape:
 
 def listen(path: Path) -> socket.socket:
     server = socket.create_server(str(path), family=socket.AF_UNIX)
-    server.settimeout(300)
+    server.settimeout(120)
     path.chmod(0o666)
     return server

@@ -47,8 +47,10 @@ class Shell:
         said = b""
         while b"status " not in (line := self.answers.readline() or b"status lost"):
             said += line
+            if line.startswith(b"tee: ") and b"NOT PROTECTED" not in line:
+                break
         if not line.endswith(b"status 0\n"):
-            raise RuntimeError(f"{command} failed: {said + line!r}")
+            raise RuntimeError(f"{command} failed: {said!r}, {line!r}")
         return time.monotonic() - start
 
 

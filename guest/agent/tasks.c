@@ -10,6 +10,7 @@
 #include "guest/channel/scope.h"
 
 #define MAX_SLEW_US 100000
+#define USAGE_INTERVAL_MS 5000
 
 static struct {
     const struct frame *setup;
@@ -54,7 +55,12 @@ static void finish(uint32_t session, struct buffer *notice, struct buffer *port)
                 : " and /tmp; raise --mem, or put /tmp on a disk with --tmp");
         add_line(notice, text);
     }
-    put_usage(port);
+    /* A step that follows hard on the last is not kept waiting for this. */
+    static int64_t reported_ms = -USAGE_INTERVAL_MS;
+    if (monotonic_ms() - reported_ms >= USAGE_INTERVAL_MS) {
+        put_usage(port);
+        reported_ms = monotonic_ms();
+    }
 }
 
 /* Files carry the host's time, so make and its kin need the guest's to follow it. */

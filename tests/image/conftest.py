@@ -31,7 +31,7 @@ def package(tmp_path):
             "DEBIAN/control": b"Package: linux\nVersion: 1\nArchitecture: all\n",
             f"boot/vmlinuz-{release}": f"kernel {release}".encode(),
             f"{lib}/modules/{release}/modules.builtin": b"kernel/fs/fuse/fuse.ko\n"
-            b"virtio_pci.ko virtio_console.ko virtio_blk.ko aesni-intel.ko xts.ko",
+            b"virtio_pci.ko virtio_console.ko virtio_blk.ko aesni-intel.ko xts.ko ext4.ko",
         }
         for name, depends in ({"dm-crypt.ko": "", "wireguard.ko": ""} | modules).items():
             code = f"\0depends={depends}\0".encode()

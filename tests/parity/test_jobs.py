@@ -94,7 +94,8 @@ def test_warning_signal_then_time_limit_with_grace(lab):
     script = """
         trap 'echo warned' USR2; trap 'echo term' TERM
         while :; do sleep 1000 & wait $!; done"""
-    result = both(lab, script, "--time=2", "--signal=B:USR2@30")
+    with lab.changed("tee.conf", append="[placement]\nstretch_time = no"):
+        result = both(lab, script, "--time=2", "--signal=B:USR2@30")
     assert (result["state"], result["stdout"]) == ("TIMEOUT", "warned\nterm\n")
 
 

@@ -22,6 +22,7 @@ SNAKEFILE = """
 rule count:
     input: "reversed.txt"
     output: "count.txt"
+    localrule: True
     shell: "wc -c <{input} >{output}"
 
 rule reverse:

@@ -84,7 +84,7 @@ class Kernel:
         return lzma.decompress(file.read_bytes()) if file.suffix == ".xz" else file.read_bytes()
 
     def modules(self, names: Iterable[str]) -> dict[str, bytes]:
-        """Those that are not built in, each after the ones that it needs."""
+        """Those that are not built in, each after the ones that it needs. NAME? may be absent."""
         ordered: dict[str, bytes] = {}
         seen = set(self._built_in)
 
@@ -100,5 +100,6 @@ class Kernel:
             ordered[name] = code
 
         for name in names:
-            add(_module_name(name))
+            if not name.endswith("?") or name[:-1] in self._files:
+                add(_module_name(name.removesuffix("?")))
         return ordered
