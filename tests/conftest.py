@@ -10,6 +10,7 @@ from hypothesis import settings
 pytest.register_assert_rewrite("harness")
 
 from harness import Lab  # noqa: E402
+from harness.host import Host  # noqa: E402
 from labkit import cluster, layout  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -45,6 +46,12 @@ def lab():
             yield Lab(cluster.up(paths))
         finally:
             cluster.down(paths)
+
+
+@pytest.fixture(scope="session")
+def host(tmp_path_factory):
+    """What the checks in harness/host_checks.py saw in the emulated host, by name."""
+    return Host(tmp_path_factory.mktemp("host"))
 
 
 @pytest.fixture(autouse=True)

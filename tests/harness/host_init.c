@@ -33,6 +33,7 @@ int main(void)
     need(chdir("/new"), "chdir");
     need(mount(".", "/", NULL, MS_MOVE, NULL), "move the root");
     need(chroot("."), "chroot");
-    execl("/lib/systemd/systemd", "systemd", "--unit=script.service", (char *)NULL);
+    execl("/lib/systemd/systemd", "systemd", "--unit=checks.service", "--show-status=no",
+          (char *)NULL);
     err(1, "systemd");
 }

@@ -1,0 +1,152 @@
+"""What is tried inside the emulated host, in this order.
+
+A check acts and looks, and returns what it saw as JSON's types. Tests outside judge that.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from harness.host_lab import NUMA_NODES, HostLab, report
+from labkit import cgroups
+from labkit.layout import Layout
+from labkit.sandbox import wait_for
+
+CHECKS = []
+STAND_IN = "__x64_sys_getppid"
+# Holds 16 MiB, and writes as much.
+GUEST_SCRIPT = """#!/bin/sh
+echo "$SLURM_TEE_KIND $(id -un) $(uname -r)"
+dd if=/dev/zero of=/dev/null bs=16M count=1 status=none
+echo result >result
+echo waiting
+until [ -e go ]; do sleep 1; done
+"""
+
+
+def check(function):
+    CHECKS.append(function)
+    return function
+
+
+def _call_in(cgroup, calls):
+    child = os.fork()
+    if child == 0:
+        try:
+            cgroups.join(cgroup)
+            for _ in range(calls):
+                os.getppid()
+        finally:
+            os._exit(0)
+    os.waitpid(child, 0)
+
+
+@check
+def kprobe(lab):
+    """Makes 3,000 calls under one cgroup, 500 in a second, and 7 in neither."""
+    first, second = cgroups.ROOT / "first", cgroups.ROOT / "second"
+    for folder in first, first / "step", second:
+        folder.mkdir()
+    asked = {"first": [first, STAND_IN], "second": [second, STAND_IN], "real": [first]}
+    program = lab.paths.build / "count_calls"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    counters = {name: subprocess.Popen([program, *args], **pipes) for name, args in asked.items()}
+    for counter in counters.values():
+        counter.stdout.readline()
+    for folder, calls in (first / "step", 3000), (second, 500), (cgroups.ROOT, 7):
+        _call_in(folder, calls)
+    for folder in first / "step", first, second:
+        folder.rmdir()
+    return {name: counter.communicate()[0].split() for name, counter in counters.items()}
+
+
+def _submit_guest(lab, cpus):
+    options = "--tee=sev", "--nodelist=sev1", f"--cpus-per-task={cpus}", "--mem=128M"
+    return lab.submit(GUEST_SCRIPT, *options)
+
+
+def _kernels_counts(statistics):
+    names = "exits", "halt_exits", "io_exits", "irq_exits", "irq_window_exits"
+    return {name: int((statistics / name).read_text()) for name in names}
+
+
+def _stopped(process):
+    statuses = [file.read_text() for file in process.glob("task/*/status")]
+    return all("\tT (stopped)" in status for status in statuses)
+
+
+@check
+def killed_guest(lab):
+    """A guest on all NUMA nodes is frozen as it boots, so its counts stand still, and killed."""
+    job = _submit_guest(lab, NUMA_NODES)
+
+    def under_way():
+        found = lab.qemu()
+        return found and min(map(_kernels_counts(found[1]).get, ["io_exits", "irq_exits"])) > 100
+
+    lab.until(under_way, "its guest had made some exits", job)
+    qemu, statistics = lab.qemu()
+    cgroup, qemu = (qemu / "cgroup").read_text(), int(qemu.name)
+    os.kill(qemu, signal.SIGSTOP)
+    wait_for(lambda: _stopped(Path(f"/proc/{qemu}")), "QEMU to stop")
+    kernel = _kernels_counts(statistics)
+    os.kill(qemu, signal.SIGKILL)
+    return lab.ending(job) | {"kernel": kernel, "cgroup": cgroup}
+
+
+@check
+def plain_job(lab):
+    """Its slurmd is killed and started again while it runs."""
+    script = 'echo "$1 $LAB_TASK_PROLOG $(nproc)"; echo oh >&2; until [ -e go ]; do sleep 1; done'
+    job = lab.submit(f"{script}; exit 3", "--cpus-per-task=1", args=["a b"])
+    lab.until_printed(job, "\n")
+    lab.stop("plain1", how=signal.SIGKILL)
+    lab.start()
+    (job.folder / "go").touch()
+    return lab.ending(job)
+
+
+@check
+def cancelled_job(lab):
+    job = lab.submit("echo running; exec sleep 1000")
+    lab.until_printed(job, "running")
+    while_running = lab.leaks(job)
+    return lab.ending(job.cancel()) | {"while_running": while_running}
+
+
+@check
+def profiled_job(lab):
+    """Makes 100,000 system calls, and then goes over its memory."""
+    dd = "dd if=/dev/zero of=/dev/null"
+    script = f"#!/bin/sh\n{dd} bs=1 count=50000\n{dd} bs=200M count=1\n"
+    return lab.ending(lab.submit(script, "--tee-profile", "--mem=128M"))
+
+
+@check
+def sev_job(lab):
+    """The one guest that boots to the end. With more CPUs than one, it stalls in this host."""
+    job = _submit_guest(lab, 1)
+    lab.until_printed_in_guest(job, "waiting")
+    qemu, statistics = lab.qemu()
+    while_running = {
+        "cgroup": (qemu / "cgroup").read_text(),
+        "kernel": _kernels_counts(statistics),
+    }
+    (job.folder / "go").touch()
+    return lab.ending(job) | while_running | {"result": (job.folder / "result").read_text()}
+
+
+def lab_down(lab):
+    drained, parents = lab.out_of_service(), lab.sandbox.cgroups
+    before = [str(parent) for parent in parents if parent.exists()]
+    lab.sandbox.stop()
+    after = [str(parent) for parent in parents if parent.exists()]
+    return {"unified": cgroups.unified(), "drained": drained, "before": before, "after": after}
+
+
+if __name__ == "__main__":
+    host_lab = HostLab(Layout(sys.argv[1]))
+    for each in *CHECKS, lab_down:
+        report(each, host_lab)
