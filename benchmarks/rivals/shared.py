@@ -1,5 +1,6 @@
 """Guests that see the host's files over 9p, which only Debian's generic kernel has."""
 
+import shlex
 import subprocess
 import sys
 import time
@@ -99,10 +100,6 @@ class Virtme:
         argv += [f"--memory={self.shape.memory_mib}M", f"--rwdir={script.parent}"]
         argv += ["--disable-kvm"] * (not self.shape.kvm) + ["--exec", str(script)]
         path = {"PATH": f"{self.home}/bin:/usr/bin:/usr/sbin"}
-        pipe = subprocess.PIPE
-        process = self.shape.start(
-            self.lab, argv, cwd=script.parent, env=path, stdin=pipe, stdout=pipe, stderr=pipe
-        )
-        printed = process.communicate()
-        if process.returncode != 0:
-            raise RuntimeError(f"virtme-ng failed: {printed}")
+        argv = ["script", "--quiet", "--return", "--command", shlex.join(argv), "log"]
+        if self.shape.start(self.lab, argv, cwd=script.parent, env=path).wait() != 0:
+            raise RuntimeError(f"virtme-ng failed: {(script.parent / 'log').read_text()}")

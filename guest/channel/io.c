@@ -10,7 +10,7 @@
 
 #include "scope.h"
 
-#define FILL_SIZE ((size_t)64 * 1024)
+#define FILL_SIZE ((size_t)260 * 1024)
 
 char *buffer_reserve(struct buffer *buffer, size_t size)
 {

@@ -29,9 +29,9 @@
 #define MAX_FILE_MESSAGE (MAX_FILE_TRANSFER + 8192)
 #define MAX_REQUEST ((size_t)8 * 1024 * 1024) /* Linux takes 6 MiB of arguments and environment */
 #define MAX_FACTS ((size_t)4096)
-#define MAX_CHUNK ((size_t)64 * 1024)
+#define MAX_CHUNK ((size_t)256 * 1024)
 #define MAX_SESSIONS 4096
-#define STREAM_WINDOW ((size_t)512 * 1024) /* bytes of a stream that may be under way */
+#define STREAM_WINDOW ((size_t)1024 * 1024) /* bytes of a stream that may be under way */
 
 enum frame_type {
     /* The streams. An empty frame ends one. */

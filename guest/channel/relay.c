@@ -13,6 +13,7 @@
 
 #include "scope.h"
 
+#define INPUT_CHUNK ((size_t)64 * 1024)
 #define THREAD_STACK ((size_t)256 * 1024)
 
 /*
@@ -155,7 +156,7 @@ static void *pass_signals(void *unused)
 static void *pass_input(void *fd)
 {
     enum frame_type stream = (int *)fd - relay.fds;
-    char chunk[MAX_CHUNK];
+    char chunk[INPUT_CHUNK];
     struct pollfd input = {.fd = relay.fds[stream], .events = POLLIN};
     while (input.fd >= 0) {
         poll(&input, 1, -1);
@@ -193,7 +194,7 @@ static void write_output(const struct frame *frame)
     struct credit credit = {.stream = frame->type};
     if (write_all(relay.fds[frame->type], frame->data, frame->size)) {
         written[frame->type] += frame->size;
-        if (written[frame->type] < STREAM_WINDOW / 4)
+        if (written[frame->type] < STREAM_WINDOW / 2)
             return;
         credit.bytes = written[frame->type];
         written[frame->type] = 0;

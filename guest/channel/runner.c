@@ -75,6 +75,9 @@ static bool open_streams(const struct exec_head *head, int ours[STREAMS], int th
         if (ours[stream] >= 0)
             set_nonblocking(ours[stream]);
     }
+    /* Fewer switches between the writer and us. On the host it would use up the user's quota. */
+    if (geteuid() == 0)
+        fcntl(ours[STDOUT_FILENO], F_SETPIPE_SZ, MAX_PIPE_CONTENT);
     return true;
 }
 

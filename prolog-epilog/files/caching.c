@@ -14,6 +14,7 @@
 #define FOLDER_NAME_MS 1000
 #define OPEN_FILE_MS 100 /* for fstat() and read() of a file that is already open */
 #define CLOCK_GRAIN_S 2  /* two changes this close together may leave the same stamp */
+#define BLOCK_SIZE_HINT ((size_t)64 * 1024)
 #define DEVICE_SHIFT 48
 #define OPEN_NOFLUSH (1U << 5)
 
@@ -82,7 +83,7 @@ void describe_attributes(struct node *node, const struct stat *file, struct fuse
                  .gid = file->st_gid,
                  .rdev = (uint32_t)file->st_rdev,
                  /* Programs size their buffers by it, and each write is a trip to the host. */
-                 .blksize = S_ISREG(file->st_mode) ? MAX_CHUNK : (size_t)file->st_blksize}};
+                 .blksize = S_ISREG(file->st_mode) ? BLOCK_SIZE_HINT : (size_t)file->st_blksize}};
 }
 
 ssize_t describe_entry(struct node *parent, const char *name, int fd, struct fuse_entry_out *out)

@@ -4,6 +4,7 @@ A check acts and looks, and returns what it saw as JSON's types. Tests outside j
 """
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -94,6 +95,57 @@ def killed_guest(lab):
     kernel = _kernels_counts(statistics)
     os.kill(qemu, signal.SIGKILL)
     return lab.ending(job) | {"kernel": kernel, "cgroup": cgroup}
+
+
+def _placement(lab, *options):
+    job = lab.submit("true", "--tee=sev", "--nodelist=sev1", f"-c{NUMA_NODES}", *options)
+    folder = lab.paths.run_dir("sev1") / f"job-{job.id}"
+    facts = folder / "facts"
+    lab.until(lambda: facts.exists() and "running_ms" in facts.read_text(), "QEMU ran", job)
+    qemu, statistics = lab.qemu()
+    lab.until(lambda: _kernels_counts(statistics)["exits"], "its guest had begun", job)
+    regions = [
+        {node: int(pages) for node, pages in re.findall(r" N(\d+)=(\d+)", line)}
+        for line in (qemu / "numa_maps").read_text().splitlines()
+    ]
+    threads = {(task / "comm").read_text(): int(task.name) for task in qemu.glob("task/*")}
+    vcpus = [threads[f"CPU {number}/KVM\n"] for number in range(NUMA_NODES)]
+    cgroup = Path("/sys/fs/cgroup" + (qemu / "cgroup").read_text().strip().removeprefix("0::"))
+    seen = {
+        "pages": [region for region in regions if sum(region.values()) > 25_000],
+        "vcpus": [sorted(os.sched_getaffinity(thread)) for thread in vcpus],
+        "yielding": [os.sched_getscheduler(thread) == os.SCHED_IDLE for thread in vcpus],
+        "charged": int((cgroup.parent / "memory.current").read_text()),
+        "job": cgroup.parent.name,
+    }
+    if "--comment=control" in options:
+        lab.until((folder / "warning").exists, "the collector's warning", job)
+        lab.until(lambda: _kernels_counts(statistics)["halt_exits"], "a HLT exit", job)
+    seen["halt_exits"] = _kernels_counts(statistics)["halt_exits"]
+    seen["warning"] = "".join(file.read_text() for file in folder.glob("warning"))
+    return lab.ending(job.cancel()) | seen
+
+
+@check
+def placements(lab):
+    """The guests take all their memory at once, as under SEV, and halt in their firmware."""
+    firmware = lab.folder("root") / "halt.fd"
+    firmware.write_bytes(b"\xf4" * 0x20000)
+    template = lab.paths.data_dir / "templates/guest.xml"
+    shipped = template.read_text()
+    eager = '<memoryBacking><allocation mode="immediate"/></memoryBacking>'
+    ours = shipped.replace("<os>", f'{eager}<os><loader type="rom">{firmware}</loader>')
+    try:
+        template.write_text(re.sub(r"(?s)<numatune.*</numatune>", "", ours))
+        seen = {"control": _placement(lab, "--mem=512M", "--comment=control")}
+        template.write_text(ours)
+        lab.output(["scontrol", "update", "PartitionName=sev", "OverSubscribe=NO"])
+        for policy in "interleave", "mirror":
+            seen[policy] = _placement(lab, "--mem=512M", f"--tee-numa={policy}")
+        return seen
+    finally:
+        template.write_text(shipped)
+        lab.output(["scontrol", "update", "PartitionName=sev", "OverSubscribe=YES:2"])
 
 
 @check
