@@ -25,7 +25,7 @@ GUEST = ("--tee=sev", "--mem=512M")
 FILE_MIB = 200
 COLD_WORK = {
     "import numpy, cold": f"{layout.VENV}/bin/python -c 'import numpy'",
-    "walk of /usr, three deep": "find /usr -maxdepth 3 -printf %s >/dev/null",
+    "walk of /usr, two deep": "find /usr -maxdepth 2 -printf %s >/dev/null",
 }
 
 
@@ -57,7 +57,7 @@ def shape_of(lab: Lab, job: Job) -> Shape:
 
 def launch(lab: Lab, then: str = "") -> tuple[float, Shape, Path]:
     """From the supervisor's start to the script's first command."""
-    job = lab.submit(f"#!/bin/sh\n: >first\n{then}\n: >last; exec sleep 600", *GUEST)
+    job = lab.submit(f"#!/bin/sh\n: >first\n(:\n{then})\n: >last; exec sleep 600", *GUEST)
     first = appearance(job.folder / "first")
     appearance(job.folder / "last")
     result = first - facts(lab, job).getint("supervisor", "started_us") / 1e6, shape_of(lab, job)
@@ -94,10 +94,11 @@ def debian(lab: Lab, rounds: int) -> None:
 
 
 def virtme(lab: Lab, rounds: int) -> None:
-    work = "".join(f"date +%s.%N >>times; {line} 2>&-\n" for line in [*COLD_WORK.values(), ":"])
+    work = "".join(f"date +%s.%N >>times; {line} || exit\n" for line in [*COLD_WORK.values(), ":"])
 
     def spans(first: float, folder: Path) -> list[float]:
         times = [float(line) for line in (folder / "times").read_text().split()]
+        assert len(times) == len(COLD_WORK) + 1, f"the work failed in {folder}"
         return [first, *(end - start for start, end in pairwise(times))]
 
     def ours() -> list[float]:
