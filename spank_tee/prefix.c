@@ -60,7 +60,9 @@ static bool redirect_execve(const struct link_map *program)
     const Elf64_Rela *slots = (const void *)dynamic_entry(program, DT_JMPREL);
     const Elf64_Sym *symbols = (const void *)dynamic_entry(program, DT_SYMTAB);
     const char *names = (const void *)dynamic_entry(program, DT_STRTAB);
-    for (size_t i = 0; slots && i < dynamic_entry(program, DT_PLTRELSZ) / sizeof *slots; i++) {
+    if (!slots || !symbols || !names)
+        return false;
+    for (size_t i = 0; i < dynamic_entry(program, DT_PLTRELSZ) / sizeof *slots; i++) {
         if (strcmp(names + symbols[ELF64_R_SYM(slots[i].r_info)].st_name, "execve") != 0)
             continue;
         uintptr_t slot = program->l_addr + slots[i].r_offset;

@@ -69,7 +69,7 @@ TEST(a_guest_has_only_the_protections_that_its_kernel_lists)
 
 TEST(port_lists)
 {
-    uint16_t ports[MAX_PORTS];
+    uint16_t ports[MAX_PORTS] = {0};
     assert_int_equal(parse_ports("1024,65535", ports), 2);
     assert_int_equal(ports[1], 65535);
     const char *bad[] = {"", "1023", "65536", "2000,", ",2000", "2000 ", "18446744073709553616"};

@@ -40,7 +40,7 @@ def test_a_guest_that_ran_to_its_end_has_exits_of_every_usual_reason(host):
     guest = observed(job).guest
     reasons = guest.exit_reasons.value
     assert guest.exits.value == sum(reasons.values()) > job["kernel"]["exits"]
-    assert reasons["hlt"] >= job["kernel"]["halt_exits"] > 0
+    assert reasons["hlt"] == 0  # its core is its own
     assert min(reasons[name] for name in ("npf", "io", "cpuid", "msr", "interrupt")) > 0
     assert "pause" in reasons
 
@@ -60,11 +60,11 @@ def test_a_guests_figures_are_its_jobs(host):
 
 
 def test_a_guests_memory_is_measured_on_every_node(host):
-    run = observed(host["killed_guest"])
+    run = observed(host["placements"]["interleave"])
     sizes = run.guest.numa_bytes.value
     assert run.platform.numa_nodes == NUMA_NODES
     assert list(sizes) == [str(node) for node in range(NUMA_NODES)]
-    assert min(sizes.values()) > max(sizes.values()) / 2 > MIB
+    assert min(sizes.values()) > max(sizes.values()) * 0.9 > 100 * MIB
 
 
 def test_native_jobs_are_measured_on_cgroup_v2(host):

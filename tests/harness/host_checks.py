@@ -136,6 +136,7 @@ def placements(lab):
     eager = '<memoryBacking><allocation mode="immediate"/></memoryBacking>'
     ours = shipped.replace("<os>", f'{eager}<os><loader type="rom">{firmware}</loader>')
     try:
+        lab.output(["scontrol", "update", "PartitionName=sev", "OverSubscribe=YES:2"])
         template.write_text(re.sub(r"(?s)<numatune.*</numatune>", "", ours))
         seen = {"control": _placement(lab, "--mem=512M", "--comment=control")}
         template.write_text(ours)
@@ -145,7 +146,6 @@ def placements(lab):
         return seen
     finally:
         template.write_text(shipped)
-        lab.output(["scontrol", "update", "PartitionName=sev", "OverSubscribe=YES:2"])
 
 
 @check

@@ -40,8 +40,6 @@ class HostLab(Lab):
         slurm_conf = paths.slurm_etc / "slurm.conf"
         shape = f"CPUs={NUMA_NODES} Sockets={NUMA_NODES} CoresPerSocket=1"
         _edit(slurm_conf, "CPUs=2 Sockets=1 CoresPerSocket=2", shape)
-        # On cores that may be shared, a guest makes the HLT exits that some checks count.
-        _edit(slurm_conf, "Nodes=sev[1-2]", "Nodes=sev[1-2] OverSubscribe=YES:2")
         _edit(paths.conf_dir / "tee.conf", "[guest]", f"[guest]\nboot_timeout = {PATIENCE}")
         # A guest that prints as it boots has stalled less often. See `until_printed_in_guest`.
         _edit(paths.data_dir / "templates/guest.xml", "loglevel=1", "loglevel=7")
