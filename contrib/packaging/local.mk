@@ -30,3 +30,10 @@ $(manual_pages): contrib/packaging/manual.py docs/configuration.md spank_tee/opt
 	$(AM_V_GEN)PYTHONPATH=$(srcdir)/predictor $(PYTHON) -B $(srcdir)/contrib/packaging/manual.py $@ \
 		>$@.md && $(MD2MAN) -in $@.md -out $@ && rm $@.md
 endif
+
+# For the packages to run before they replace any file.
+noinst_SCRIPTS = before-upgrade
+CLEANFILES += before-upgrade
+before-upgrade: contrib/packaging/before-upgrade.in guest/channel/protocol.h
+	$(AM_V_GEN)protocol=$$(sed -n 's/^#define PROTOCOL_VERSION //p' $(srcdir)/guest/channel/protocol.h) \
+		&& sed "s/@PROTOCOL[@]/$$protocol/" $< >$@

@@ -37,5 +37,9 @@ def main(argv: list[str] | None = None) -> int:
     except (UserError, OSError) as error:
         print(f"stee: {error}", file=sys.stderr)
         return 1
+    except ModuleNotFoundError as error:
+        remedy = "install slurm-tee-predictor, or see Python packages in administration.md"
+        print(f"stee: this needs the Python library {error.name}; {remedy}", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         return 130

@@ -56,7 +56,7 @@ def test_the_page_of_options_has_all_that_sbatch_shows(lab):
 )
 def test_completion(typed, offered):
     script = f"""
-        stee() {{ "$0" -c 'from slurm_tee import cli; cli.main()' "$@"; }}
+        stee() {{ "$0" -m slurm_tee "$@"; }}
         source "$1"
         COMP_WORDS=(stee {typed}) COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
         _stee stee && echo "${{COMPREPLY[@]}}"
