@@ -11,6 +11,7 @@ from slurm_tee.config import machine
 CHECKOUT = Path(__file__).parents[2]
 STAMP = f"\x7fELF slurm-tee release {__version__} protocol 1"
 KVM = "sys/module/kvm_amd/parameters"
+HUGE_PAGES = "sys/kernel/mm/transparent_hugepage/enabled"
 LIBRARIES = "usr/lib/x86_64-linux-gnu"
 EPC = "sys/devices/system/node/node{}/x86/sgx_total_bytes"
 OVMF_ENTRIES = (
@@ -27,6 +28,7 @@ MACHINE = {
     "proc/812/comm": "slurmd\n",
     "proc/812/status": "CapBnd:\t000001fffeffffff\n",
     "proc/812/limits": "Max locked memory         unlimited            unlimited        bytes\n",
+    HUGE_PAGES: "always [madvise] never\n",
     "dev/kvm": "",
     "dev/sev": "",
     "dev/sgx_enclave": "",

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from check.node import CHECKOUT, EPC, KVM, LIBRARIES
+from check.node import CHECKOUT, EPC, HUGE_PAGES, KVM, LIBRARIES
 from slurm_tee import __version__
 from slurm_tee.config.machine import Machine
 from slurm_tee.config.slurm_setup import NEEDS
@@ -108,6 +108,7 @@ ERRORS = [
     ("image-unfit", "amd01", edit("lib/guest/initrd.img", "col 1", "col 2"), "image build"),
     ("group-missing", "amd01", applied("= root", "= no-such"), "groupadd --system no-such"),
     ("group-members", "amd01", group_with_members, "gpasswd"),
+    ("libvirt-account", "amd01", applied("[guest]", "[guest]\nlaunch_as_root=1"), "libvirt-qemu"),
     ("engine-missing", "intel01", without("usr/bin/apptainer"), "needs apptainer"),
     ("container-missing", "intel01", applied("64G", "64G\nimage = /no.sif"), "/no.sif"),
 ]
@@ -129,6 +130,7 @@ WARNINGS = [
     ),
     ("capacity-unknown", "amd01", without(SLOTS), "misc.capacity"),
     ("capacity-unknown", "intel01", without(*map(EPC.format, (0, 1))), "sgx_total_bytes"),
+    ("huge-pages", "amd01", edit(HUGE_PAGES, "[madvise] never", "madvise [never]"), "=madvise"),
     ("image-old", "amd01", edit("lib/guest/initrd.img", __version__, "0.0"), "from 0.0"),
 ]
 CASES = [("error", *row) for row in ERRORS] + [("warning", *row) for row in WARNINGS]

@@ -2,6 +2,7 @@
 
 import grp
 import os
+import re
 import stat
 import uuid
 from pathlib import Path
@@ -140,8 +141,24 @@ def _group(name: str) -> Findings:
         )
 
 
+def _host(subject: Subject) -> Findings:
+    accounts = re.search(r"(?m)^(libvirt-qemu|qemu):", subject.machine.text("/etc/passwd"))
+    if subject.site.guest["launch_as_root"] and not accounts:
+        yield error(
+            "libvirt-account",
+            "with launch_as_root, libvirt does not start unless its own account exists",
+            "adduser --system --group libvirt-qemu",
+        )
+    if "[never]" in subject.machine.text("/sys/kernel/mm/transparent_hugepage/enabled"):
+        yield warning(
+            "huge-pages",
+            "transparent huge pages are off, which slows a guest's access to memory",
+            "boot with transparent_hugepage=madvise, which leaves other programs as they are",
+        )
+
+
 def check(subject: Subject) -> Findings:
     if subject.protections("sev"):
-        for part in (_libvirt, _qemu, _firmware, _templates, _image):
+        for part in (_libvirt, _qemu, _firmware, _templates, _image, _host):
             yield from part(subject)
         yield from _group(subject.site.guest["group"])
