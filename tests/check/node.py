@@ -23,6 +23,7 @@ OVMF_ENTRIES = (
 # One machine stands for both amd01 and intel01.
 MACHINE = {
     "proc/cpuinfo": "model name\t: AMD EPYC 9654\nflags\t\t: fpu svm sme sev sev_es sev_snp sgx\n",
+    "proc/mounts": "/dev/sda1 / ext4 rw 0 0\ntmpfs /tmp tmpfs rw 0 0\n",
     "proc/cmdline": "ro quiet",
     "proc/sys/kernel/osrelease": "6.12.48",
     "proc/812/comm": "slurmd\n",

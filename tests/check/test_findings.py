@@ -131,6 +131,12 @@ WARNINGS = [
     ("capacity-unknown", "amd01", without(SLOTS), "misc.capacity"),
     ("capacity-unknown", "intel01", without(*map(EPC.format, (0, 1))), "sgx_total_bytes"),
     ("huge-pages", "amd01", edit(HUGE_PAGES, "[madvise] never", "madvise [never]"), "=madvise"),
+    (
+        "scratch",
+        "amd01",
+        edit(SLURM, "amd[01-08] Gres", "amd[01-08] TmpDisk=9 Gres"),
+        "/tmp is not",
+    ),
     ("image-old", "amd01", edit("lib/guest/initrd.img", __version__, "0.0"), "from 0.0"),
 ]
 CASES = [("error", *row) for row in ERRORS] + [("warning", *row) for row in WARNINGS]

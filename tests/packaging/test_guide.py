@@ -58,7 +58,7 @@ def next_release(packages, folder, change=lambda script: script):
 
 
 def plain_job_runs(site):
-    job = site.run("srun printenv SLURM_JOB_ID", user="alice").stdout.strip()
+    job = site.run("srun printenv SLURM_JOB_ID", user="alice").stdout.split()[-1]
     assert site.path(f"/srv/prolog-{job}").exists()
 
 

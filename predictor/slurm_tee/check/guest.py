@@ -157,8 +157,23 @@ def _host(subject: Subject) -> Findings:
         )
 
 
+def _scratch(subject: Subject) -> Findings:
+    node = subject.slurm.node(subject.node)
+    if not node or node.pairs.get("tmpdisk", "0") == "0":
+        return
+    folder = Path(subject.site.guest["scratch"]).resolve()
+    mounts = dict(re.findall(r"(?m)^\S+ (\S+) (\S+)", subject.machine.text("/proc/mounts")))
+    kinds = (mounts[str(part)] for part in (folder, *folder.parents) if str(part) in mounts)
+    if not folder.is_dir() or next(kinds, "") == "tmpfs":
+        yield warning(
+            "scratch",
+            f"the node has a TmpDisk, but {folder} is not a folder on a disk, as --tmp needs",
+            "set scratch in tee.conf to a folder on a local disk",
+        )
+
+
 def check(subject: Subject) -> Findings:
     if subject.protections("sev"):
-        for part in (_libvirt, _qemu, _firmware, _templates, _image, _host):
+        for part in (_libvirt, _qemu, _firmware, _templates, _image, _host, _scratch):
             yield from part(subject)
         yield from _group(subject.site.guest["group"])
