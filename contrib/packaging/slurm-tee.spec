@@ -97,6 +97,10 @@ PYTHONPATH=predictor /usr/bin/%{tee_python} -B -m slurm_tee image build --kernel
 %preun -f contrib/packaging/before-removal
 %preun plugin -f contrib/packaging/before-removal
 %preun node -f contrib/packaging/before-removal
+%{?systemd_preun:%systemd_preun stee-forward.service}
+
+%preun predictor
+%{?systemd_preun:%systemd_preun stee-serve.service}
 
 %post node
 systemd-sysusers slurm-tee.conf

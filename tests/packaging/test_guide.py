@@ -66,8 +66,14 @@ def upgrade_under_a_job(site, packages):
     job = site.run(f"sbatch --parsable --tee=sev -o job.out --wrap='{JOB}'", user="alice")
     next_release(packages, site.path("/srv/next"))
     next_release(packages, site.path("/srv/apart"), lambda s: s.replace("protocol=", "protocol=9"))
-    printed = site.path("/srv/job.out")
-    wait_for(lambda: printed.exists() and "started" in printed.read_text(), "the job", 300)
+
+    def prints(text):
+        ended = not site.run("squeue --noheader").stdout
+        printed = site.run("cat job.out", check=False).stdout
+        assert text in printed or not ended, printed + site.journal()
+        return text in printed
+
+    wait_for(lambda: prints("started"), "the job", 300)
 
     refused = site.run("apt-get -y install ./apart/*.deb", check=False)
     assert refused.returncode != 0
@@ -75,7 +81,7 @@ def upgrade_under_a_job(site, packages):
     assert "-2+slurm" not in site.run("dpkg-query --show 'slurm-tee*'").stdout
     site.run("apt-get -y install ./next/*.deb && stee config apply && touch upgraded")
     assert "-1+slurm" not in site.run("dpkg-query --show 'slurm-tee*'").stdout
-    wait_for(lambda: printed.read_text().endswith("\nsev\n"), "a step after the upgrade", 300)
+    wait_for(lambda: prints("\nsev\n"), "a step after the upgrade", 300)
     return job.stdout.split()[-1]
 
 
