@@ -5,6 +5,7 @@
 #include <libvirt/virterror.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 
 #include "domain.h"
 #include "guest/channel/scope.h"
@@ -163,7 +164,10 @@ static void *follow_suspension(void *argument)
 bool run_hypervisor(const struct part_context *context, GError **error)
 {
     const struct job *job = context->job;
+    /* The service, which is not root, has its folder there too. */
+    mode_t mask = umask(022);
     g_mkdir_with_parents(TEE_STATEDIR, 0755);
+    umask(mask);
     g_autofree char *key =
         g_compute_checksum_for_string(G_CHECKSUM_SHA256, job_text(job, "guest", "qemu"), -1);
     g_autofree char *copy =
