@@ -52,7 +52,7 @@ class Cluster:
         spaces = ["--mount", "--uts", "--ipc", "--pid", "--cgroup"]
         spaces += [] if "apt-get" in script else ["--net"]
         become = ["setpriv", f"--reuid={user}", f"--regid={user}", "--init-groups"]
-        shell = ["env", "--chdir=/srv", "bash", "-euo", "pipefail", "-c", script]
+        shell = ["env", "--chdir=/shared", "bash", "-euo", "pipefail", "-c", script]
         done = subprocess.run(
             ["nsenter", f"--target={self.pid}", *spaces, *become, *shell],
             env=ENV,

@@ -59,13 +59,15 @@ def next_release(packages, folder, change=lambda script: script):
 
 def plain_job_runs(site):
     job = site.run("srun printenv SLURM_JOB_ID", user="alice").stdout.split()[-1]
-    assert site.path(f"/srv/prolog-{job}").exists()
+    assert site.path(f"/shared/prolog-{job}").exists()
 
 
 def upgrade_under_a_job(site, packages):
     job = site.run(f"sbatch --parsable --tee=sev -o job.out --wrap='{JOB}'", user="alice")
-    next_release(packages, site.path("/srv/next"))
-    next_release(packages, site.path("/srv/apart"), lambda s: s.replace("protocol=", "protocol=9"))
+    next_release(packages, site.path("/shared/next"))
+    next_release(
+        packages, site.path("/shared/apart"), lambda s: s.replace("protocol=", "protocol=9")
+    )
 
     def prints(text):
         ended = not site.run("squeue --noheader").stdout
@@ -101,7 +103,7 @@ def test_an_administrator_installs_uses_upgrades_and_removes_it(built, tmp_path)
         plain_job_runs(site)
         before = slurms_files()
 
-        shutil.copytree(packages, site.path("/srv/packages"))
+        shutil.copytree(packages, site.path("/shared/packages"))
         follow("Install")
         assert slurms_files() == before
         assert "--tee" not in site.run("sbatch --help").stdout
