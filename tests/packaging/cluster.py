@@ -79,7 +79,7 @@ def _remove(parents):
 
 @contextmanager
 def running(root, folder):
-    parents = cgroups.plan(f"{default_name()}-clean")
+    parents = cgroups.plan(f"{default_name()}-clean-{os.getpid()}")
     for parent in parents:
         cgroups.create(parent)
     shutil.copytree(HERE / "site", folder / "upper")
