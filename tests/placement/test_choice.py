@@ -1,6 +1,7 @@
 """How the filter chooses with the service's tables."""
 
 import math
+import os
 import re
 
 import pytest
@@ -46,6 +47,16 @@ def test_a_workloads_name_is_never_in_the_table(rig, name):
     rig.publish()
     assert name.encode() not in (rig.service / "workloads").read_bytes()
     assert "history" in rig.submit(tee="sgx", name=name, min_mem_per_node=512).said
+
+
+def test_only_the_folders_owner_can_read_the_workloads(rig):
+    owner = os.geteuid() or 42001
+    os.chown(rig.service, owner, -1)
+    rig.ran("align", "none", 1000)
+    rig.publish()
+    table = (rig.service / "workloads").stat()
+    assert (table.st_mode & 0o777, table.st_uid) == (0o600, owner)
+    assert sorted(os.listdir(rig.service)) == ["placement", "workloads"]
 
 
 def test_every_workload_is_found_again(rig):

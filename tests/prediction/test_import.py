@@ -19,6 +19,11 @@ def site_file(tmp_path, workloads):
     return tmp_path / "site.csv"
 
 
+def test_imported_runs_are_kept_from_other_users(tmp_path):
+    imports.save(tmp_path / "state", imports.Measurements([], read(tmp_path, CLEAN)))
+    assert (tmp_path / "state/imported.json").stat().st_mode & 0o777 == 0o600
+
+
 def test_a_clean_file_gives_its_slowdowns(tmp_path):
     found = [(run.workload, run.job.mem_mib, run.slowdown) for run in read(tmp_path, CLEAN)]
     assert found == [("align", 4096, 3), ("fold", 512, 2)]

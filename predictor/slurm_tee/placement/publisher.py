@@ -13,6 +13,7 @@ from slurm_tee.model.history import Workload
 from slurm_tee.model.learner import Learner
 from slurm_tee.placement import table, waits
 from slurm_tee.publish import publish
+from slurm_tee.service.private import publish_private
 
 # The waits are trusted for this many refreshes, and at least for a minute.
 _REFRESHES_VALID = 6
@@ -78,4 +79,5 @@ class Publisher:
             version: self._lines.get(version) or self._line(workload, platforms)
             for version, workload in versions.items()
         }
-        publish(self._folder / "workloads", table.workloads(self._lines.values()), durable=False)
+        content = table.workloads(self._lines.values())
+        publish_private(self._folder / "workloads", content, durable=False)

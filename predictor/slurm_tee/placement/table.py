@@ -15,6 +15,8 @@
 an offset of 10 bytes for each bucket and one for the end, and then the lines
 
     KEY UID CPUS MIB NATIVE-SECONDS {PLATFORM=SLOWDOWN,HIGH,BASIS}
+
+A key only spreads the lines over the buckets. It does not hide a name, so the file is private.
 """
 
 import itertools
