@@ -121,6 +121,13 @@ def test_the_counters_of_a_protected_run_alone_change_the_next_prediction(platfo
     assert busy.slowdown > 3
 
 
+@pytest.mark.parametrize("source", ["kprobe", "scone_driver", "minor_faults"])
+def test_an_upper_bound_on_faults_never_teaches_the_cost_of_one(source):
+    learner = learnt(run(None, 100), run(ENCLAVE, 300, enclave=faults(9_000_000, source)))
+    taught = [pair.job.page_loads for pair in learner.pairs()]
+    assert taught == ([None, 9_000_000] if source == "kprobe" else [None])
+
+
 def test_the_latest_counters_lead_and_the_interval_remembers_the_earlier():
     calm, paging = (run(ENCLAVE, 100, enclave=faults(count)) for count in (100, 9_000_000))
     assert next_prediction(learnt(calm, calm, paging), ENCLAVE).slowdown > 3

@@ -35,7 +35,7 @@ def _epc_faults(observation: Observation) -> tuple[int | None, bool]:
     """The count, and whether it is exact."""
     faults = (observation.enclave or Enclave()).epc_faults
     if faults is None or faults.source != "minor_faults":
-        return _value(faults), faults is not None
+        return _value(faults), faults is not None and faults.source == "kprobe"
     # Every page faults once when it is first touched, paging or no paging.
     return max(0, faults.value - (_value(observation.usage.peak_memory_bytes) or 0) // _PAGE), False
 
