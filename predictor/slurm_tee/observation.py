@@ -56,6 +56,7 @@ class Job(Record):
 class Platform(Record):
     protection: Protection = Field(description="The partition's; not given if `emulated`.")
     emulated: bool
+    sealed: bool = Field(default=False, description="Run with --tee-sealed, by the node's word.")
     cpu_model: Text | None = None
     numa_nodes: Id | None = Field(default=None, description="How many the allocation spans.")
     epc_bytes: Count | None = Field(default=None, description="The whole node's.")

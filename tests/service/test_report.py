@@ -69,6 +69,14 @@ def test_an_sgx_job_is_protected_only_if_it_made_an_enclave(created, given):
     assert ("NOT PROTECTED" in text(run)) == (given == "none")
 
 
+def test_a_sealed_job_is_said_to_be_only_as_far_as_that_is_true():
+    assert "Sealed" not in text(observation(1, SEV))
+    assert "Sealed: yes, by the node's word" in text(observation(1, SEV, platform={"sealed": True}))
+    emulated = observation(1, SEV, platform={"sealed": True, "emulated": True})
+    assert "Sealed: in form only" in text(emulated)
+    assert "Sealed" not in text(observation(1, SEV, platform={"sealed": True}, outcome="refused"))
+
+
 def test_a_refused_job_had_no_protection():
     refused = observation(1, SEV, outcome="refused")
     assert of_last_run([refused]).nodes[0].protection is None

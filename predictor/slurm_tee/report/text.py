@@ -23,6 +23,9 @@ _PROTECTIONS = {
     "sev-snp": "sev-snp (memory and registers encrypted, with a key of its own and integrity)",
     "sgx": "sgx (programs built for the enclave had encrypted memory, with integrity)",
 }
+# A sealed job does not trust the site, and this report comes from the site.
+_SEALED = "yes, by the node's word; the proof is the receipt that `stee-seal open` checks"
+_SEALED_IN_EMULATION = "in form only: under emulation the site can read everything"
 
 
 def render(report: Report) -> str:
@@ -49,6 +52,8 @@ def _rows(node: NodeReport) -> Rows:
     yield "Outcome", o.outcome.replace("_", " ")
     yield "Protection", _protection(node)
     if node.protection:
+        if o.platform.sealed:
+            yield "Sealed", _SEALED_IN_EMULATION if o.platform.emulated else _SEALED
         yield from _usage_rows(o)
         if o.guest:
             yield from _guest_rows(o.guest, node)
