@@ -34,7 +34,7 @@ STEE_SEAL = [sys.executable, "-m", "slurm_tee_seal"]
 
 
 def timed(*argv):
-    """Seconds, CPU seconds, and the MiB of the largest process."""
+    """Seconds, CPU seconds, and the MiB of the largest process, which is at least this one's."""
     os.sync()
     start = time.perf_counter()
     process = subprocess.Popen(argv, stdout=subprocess.DEVNULL, cwd=sys.path[0])
@@ -110,7 +110,7 @@ def streams(args):
                 figures[name].append(figure)
     median = {name: [*map(statistics.median, zip(*f, strict=True))] for name, f in figures.items()}
     for name, (seconds, cpu, mib) in median.items():
-        print(f"{name:16} {seconds:6.1f} s {cpu:6.1f} CPU s {mib:5.0f} MiB")
+        print(f"{name:16} {seconds:6.1f} s {cpu:6.1f} CPU s, at most {mib:.0f} MiB")
     for ours, theirs in [("pack", "age, encrypting"), ("open", "age, decrypting")]:
         print(f"{ours}: {median[theirs][0] / median[ours][0]:.2f}x the speed of age")
 

@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import os
 import subprocess
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -15,6 +16,7 @@ from slurm_tee_seal import programs
 from slurm_tee_seal.errors import SealError, require
 
 CHUNK = 256 * 1024
+FOLLOW_SECONDS = 0.005
 Progress = Callable[[int], object]
 
 
@@ -48,31 +50,34 @@ def write_all(file: FileIO, data: bytes | memoryview) -> None:
         view = view[os.write(file.fileno(), view) :]
 
 
-def _copy_and_digest(source: FileIO, target: FileIO, progress: Progress) -> str:
-    """Closes both, so that neither neighbour is left waiting."""
+def _digest(source: FileIO, ended: Callable[[], bool], use: Callable[[memoryview], object]) -> str:
+    """Reads until nothing is left and nothing more will come."""
     digest, buffer = hashlib.sha256(), memoryview(bytearray(CHUNK))
-    with source, target:
+    while True:
+        last = ended()
         while size := source.readinto(buffer):
             digest.update(buffer[:size])
-            write_all(target, buffer[:size])
-            progress(size)
-    return digest.hexdigest()
+            use(buffer[:size])
+        if last:
+            return digest.hexdigest()
+        time.sleep(FOLLOW_SECONDS)
 
 
 @contextmanager
-def _age(*arguments: str) -> Iterator[tuple[FileIO, FileIO, ThreadPoolExecutor]]:
+def _age(
+    arguments: list[str], output: FileIO | int
+) -> Iterator[tuple["subprocess.Popen[bytes]", ThreadPoolExecutor]]:
     pipe, argv = subprocess.PIPE, [programs.find("age"), *arguments]
     with (
-        subprocess.Popen(argv, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe) as process,
+        subprocess.Popen(argv, bufsize=0, stdin=pipe, stdout=output, stderr=pipe) as process,
         ThreadPoolExecutor(1) as thread,
     ):
-        ends = cast(FileIO, process.stdin), cast(FileIO, process.stdout)
-        for end in ends:
+        for end in filter(None, (process.stdin, process.stdout)):
             with suppress(AttributeError, PermissionError):  # only Linux has it, up to a quota
                 fcntl.fcntl(end, fcntl.F_SETPIPE_SZ, 1024 * 1024)
         failure = None
         try:
-            yield *ends, thread
+            yield process, thread
         except BaseException as error:
             failure = error
             process.kill()
@@ -89,10 +94,16 @@ def encrypt(
     produce: Callable[[FileIO], None], recipient: str, target: Path, progress: Progress
 ) -> str:
     """Encrypts what `produce` writes. Returns the ciphertext's digest."""
-    with _age(f"--recipient={recipient}") as (plain, encrypted, thread):
-        digest = thread.submit(_copy_and_digest, encrypted, FileIO(target, "x"), progress)
-        # A broken pipe has its cause further down the line.
-        with suppress(BrokenPipeError), plain:
+    # age writes the file itself, and the digest follows in the page cache, which saves two copies.
+    with (
+        FileIO(target, "x") as output,
+        FileIO(target) as written,
+        _age([f"--recipient={recipient}"], output) as (process, thread),
+    ):
+        digest = thread.submit(
+            _digest, written, lambda: process.poll() is not None, lambda data: progress(len(data))
+        )
+        with cast(FileIO, process.stdin) as plain:
             produce(plain)
         return digest.result()
 
@@ -101,8 +112,19 @@ def decrypt(
     source: Path, identity: Path, consume: Callable[[FileIO], None], progress: Progress
 ) -> str:
     """Has `consume` read the plaintext. Returns the digest of the ciphertext that it came from."""
-    with _age("--decrypt", f"--identity={identity.absolute()}") as (encrypted, plain, thread):
-        digest = thread.submit(_copy_and_digest, FileIO(source), encrypted, progress)
+    arguments = ["--decrypt", f"--identity={identity.absolute()}"]
+    with FileIO(source) as file, _age(arguments, subprocess.PIPE) as (process, thread):
+        encrypted, plain = cast(FileIO, process.stdin), cast(FileIO, process.stdout)
+
+        def pass_on(data: memoryview) -> None:
+            write_all(encrypted, data)
+            progress(len(data))
+
+        def feed() -> str:
+            with encrypted:
+                return _digest(file, lambda: True, pass_on)
+
+        digest = thread.submit(feed)
         consume(plain)
         while plain.read(CHUNK):
             pass

@@ -107,6 +107,8 @@ def test_an_alignment_matches_a_native_one_and_the_host_learns_none_of_it(lab, o
         assert "NOT PROTECTED" in job.stderr
         assert not (job.folder / "stub-ran").exists()
         lab.assert_no_leaks(job)
+        wait_for(lambda: lab.run(["stee", "report", job.id]).returncode == 0, "its report", 120)
+        assert re.search("Outcome: +completed", lab.run(["stee", "report", job.id]).stdout)
 
         folder = write_sample(lab.folder(), markers["input"])
         env = {"SAMPLE": markers["environment"]}
