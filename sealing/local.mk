@@ -3,7 +3,7 @@ sealing_packagedir = $(pkglibdir)/python/slurm_tee_seal
 bin_SCRIPTS += stee-seal
 pkglibexec_SCRIPTS += carrier
 CLEANFILES += stee-seal carrier
-EXTRA_DIST += sealing/carrier.in sealing/pyproject.toml sealing/slurm_tee_seal sealing/stee-seal.in
+EXTRA_DIST += sealing/build-firmware sealing/carrier.in sealing/pyproject.toml sealing/slurm_tee_seal sealing/stee-seal.in
 
 stee-seal: sealing/stee-seal.in Makefile
 	$(AM_V_GEN)$(substitute) $< >$@

@@ -5,7 +5,6 @@ On real hardware QEMU writes that table, and the processor measures it. Here QEM
 
 import contextlib
 import select
-import shutil
 import socket
 import struct
 import subprocess
@@ -21,33 +20,15 @@ from slurm_tee.image import kernel, sealed
 from slurm_tee_seal.carrier import Message
 from slurm_tee_seal.snp import measurement
 
-pytestmark = [pytest.mark.slow, pytest.mark.debian13]
+pytestmark = [pytest.mark.slow, pytest.mark.debian13, pytest.mark.timeout(1200)]
 
 
 @pytest.fixture
-def firmware(tmp_path):
-    """From Debian unstable, the only suite that packages it. apt checks it as usual."""
+def firmware():
     kept = CACHE / "OVMF.amdsev.fd"
-    if kept.exists():
-        return kept
-    targets = ["apt-get", "indextargets", "--format=$(REPO_URI)", "Label: Debian"]
-    archive = subprocess.check_output(targets, text=True).split()[0]
-    keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
-    (tmp_path / "list").write_text(f"deb [signed-by={keyring}] {archive} unstable main\n")
-    (tmp_path / "partial").mkdir()
-    folders = {
-        "Etc::sourcelist": "list",
-        "Etc::sourceparts": "none",
-        "State::lists": "",
-        "Cache": "",
-    }
-    apt = ["apt-get", *(f"-oDir::{key}={tmp_path / name}" for key, name in folders.items())]
-    for action in (["update", "-oAcquire::Languages=none"], ["download", "ovmf-amdsev"]):
-        done = subprocess.run([*apt, *action], cwd=tmp_path, capture_output=True, text=True)
-        if done.returncode:
-            pytest.skip(f"apt can't get ovmf-amdsev from Debian unstable: {done.stderr[-300:]}")
-    subprocess.run(["dpkg-deb", "-x", *tmp_path.glob("*.deb"), tmp_path / "tree"], check=True)
-    return shutil.copyfile(tmp_path / "tree/usr/share/ovmf/OVMF.amdsev.fd", kept)
+    if not kept.exists():
+        subprocess.run([rig.CHECKOUT / "sealing/build-firmware", kept], check=True)
+    return kept
 
 
 @contextlib.contextmanager
