@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "figures.h"
+#include "prolog-epilog/sealed/sealed.h"
 #include "prolog-epilog/sev/shape.h"
 
 #define FORMAT 1
@@ -103,6 +104,7 @@ static void describe_platform(JsonObject *out, const struct job *job, const stru
 {
     set_text(out, "protection", job_text(job, "partition", "protection"));
     json_object_set_boolean_member(out, "emulated", job_is_emulated(job));
+    json_object_set_boolean_member(out, "sealed", run->kind == GUEST && is_sealed(job));
     set_cpu_model(out, root);
     set_known(out, "numa_nodes", g_key_file_get_uint64(run->figures, NOTES, "numa_nodes", NULL));
     if (run->kind == ENCLAVE) {
