@@ -162,6 +162,32 @@ def test_a_dropped_variable_or_image_is_refused(ctld):
     assert ctld.submit(script="#!/bin/sh\n#SBATCH --tee-image=a", partition="sgx").refused
 
 
+def test_a_dropped_level_is_refused_wherever_sgx_could_follow(ctld):
+    script = "#!/bin/sh\n#SBATCH --sensitivity=high\n"
+    ctld.apply(SITE + "[account ward]\nminimum = low")
+    for job in [
+        {"script": script, "partition": "sgx"},
+        {"script": script, "partition": "snp,sgx"},
+        {"script": script, "tee": "sgx"},
+        {"script": script, "tee": "auto", "tee_image": "a.sif"},
+        {"script": script + "#SBATCH --tee=SGX", "account": "ward"},
+        {
+            "script": "#!/bin/sh",
+            "partition": "sgx",
+            "environment": {"SLURM_TEE_SENSITIVITY": "low"},
+        },
+    ]:
+        answer = ctld.submit(**job)
+        assert answer.refused, job
+        assert "debug enclaves; give the option to sbatch" in answer.said
+
+    for partition in "plain", "sgx":
+        assert ctld.submit(script=script, partition=partition).said.endswith("with -p from snp")
+    assert ctld.submit(script=script, partition="snp")["partition"] == "snp"
+    assert ctld.submit(script=script, partition="sgx", sensitivity="high")["partition"] == "sgx"
+    assert not ctld.submit(script=script.replace("high", "None"), partition="sgx").refused
+
+
 def test_the_sites_admin_comment_is_kept(ctld):
     text = ctld.submit(partition="sgx", admin_comment="billed 100%")["admin_comment"]
     assert text == "billed 100% slurm-tee(partition=sgx)"

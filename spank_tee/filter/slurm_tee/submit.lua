@@ -46,7 +46,24 @@ local function dropped_options(job_desc, options)
   return dropped
 end
 
-local function check_dropped(site, dropped, names, part_list)
+-- An SGX node has to know of a level, to keep debug enclaves out, and the filter can't tell it.
+local function has_level(options)
+  return (options.sensitivity or "none"):lower() ~= "none"
+end
+
+local function remedy(site, dropped, wanted, part_list)
+  local usable = {}
+  for name, partition in pairs(part_list) do
+    local row = policy.row(site, name)
+    if not needs.unmet(wanted, row) and not (row.kind == "sgx" and has_level(dropped)) then
+      usable[name] = partition
+    end
+  end
+  local choices = next(usable) and ", or " .. messages.choices(wanted, usable, site)
+  return "give the option to sbatch" .. (choices or "")
+end
+
+local function check_dropped(site, dropped, names, part_list, may_get_sgx)
   if dropped.tee_image or dropped.tee_sealed then
     local text = "the script's --tee-%s did not arrive; submit it with sbatch"
     refusal.raise("dropped_directive", text, dropped.tee_sealed and "sealed" or "image")
@@ -57,9 +74,15 @@ local function check_dropped(site, dropped, names, part_list)
     if need then
       local text = "the script's %s did not arrive as an option (REST and scrontab drop it), "
         .. "and partition %s does not satisfy it; %s"
-      local choices = messages.choices(wanted, part_list, site)
-      refusal.raise("dropped_directive", text, need.why, name:sub(1, 64), choices)
+      local advice = remedy(site, dropped, wanted, part_list)
+      refusal.raise("dropped_directive", text, need.why, name:sub(1, 64), advice)
     end
+    may_get_sgx = may_get_sgx or policy.row(site, name).kind == "sgx"
+  end
+  if may_get_sgx and has_level(dropped) then
+    local text = "the script's --sensitivity did not arrive as an option (REST and scrontab drop "
+      .. "it), so an SGX node would allow debug enclaves; %s"
+    refusal.raise("dropped_directive", text, remedy(site, dropped, wanted, part_list))
   end
   return wanted
 end
@@ -198,8 +221,11 @@ function M.run(site, current_forecast, job_desc, part_list)
   end
   local wanted = minimums(site, job_desc, needs.from_options(site, options))
   local free_choice = #wanted > 0 and not chosen
+  local asks_for_sgx = (options.tee or dropped.tee or ""):lower() == "sgx"
   if next(dropped) then
-    for _, need in ipairs(check_dropped(site, dropped, free_choice and {} or names, part_list)) do
+    local fixed = free_choice and {} or names
+    local may_get_sgx = free_choice and (asks_for_sgx or options.tee_image)
+    for _, need in ipairs(check_dropped(site, dropped, fixed, part_list, may_get_sgx)) do
       wanted[#wanted + 1] = need
     end
   end
@@ -210,7 +236,7 @@ function M.run(site, current_forecast, job_desc, part_list)
   end
 
   local request = read_request(site, job_desc, options, wanted, not free_choice and names or nil)
-  request.sgx = request.sgx or (dropped.tee or ""):lower() == "sgx"
+  request.sgx = request.sgx or asks_for_sgx
   local forecast = current_forecast(site)
   local candidates, placed = placement.choose(
     request,
