@@ -113,8 +113,6 @@ void step_post_opt(spank_t spank)
     add_number(&command, "protocol", PROTOCOL_VERSION);
     add_number(&command, "step", step);
     add_variable(&command, spank, "SLURM_JOB_PARTITION");
-    add_variable(&command, spank, "SLURM_JOB_ACCOUNT");
-    add_variable(&command, spank, "SLURM_JOB_QOS");
     add_variable(&command, spank, ENV_HOST_OPTION);
     bool valid = add_options(&command, spank);
     if (!run(&command, verdict, sizeof verdict))

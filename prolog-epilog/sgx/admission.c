@@ -6,10 +6,67 @@
 #include "container.h"
 #include "epc.h"
 #include "guest/channel/scope.h"
+#include "prolog-epilog/common/slurm.h"
+
+/* In the job's folder, and root's: "yes" or "no", for whether its account or QOS has a minimum. */
+#define JOB_MINIMUM "minimum"
 
 static bool is_in_guest(const struct job *job, const struct backend *backend)
 {
     return backend->kind && !backend->has_enclaves && *job_text(job, "options", "tee-image");
+}
+
+static bool is_level(const char *level)
+{
+    return level && *level && strcmp(level, "none") != 0;
+}
+
+static bool is_listed(const struct job *job, const char *list, const char *name)
+{
+    g_auto(GStrv) names = g_key_file_get_string_list(job->record, "cluster", list, NULL, NULL);
+    g_autofree char *lower = g_ascii_strdown(name, -1);
+    return names && g_strv_contains((const char *const *)names, lower);
+}
+
+static bool may_have_minimum(const struct job *job)
+{
+    return *job_text(job, "cluster", "sensitive_accounts") ||
+           *job_text(job, "cluster", "sensitive_qos");
+}
+
+/* A step's variables are the user's to set, and the prolog is not told the QOS. */
+static bool learn_minimum(const struct job *job, GError **error)
+{
+    if (!may_have_minimum(job) || is_level(job_text(job, "options", "sensitivity")) ||
+        access(job_path(job, JOB_MINIMUM), F_OK) == 0)
+        return true;
+    g_autofree char *qos = slurm_job_fields(job, "%q|%a", error);
+    if (!qos) {
+        g_prefix_error(error, "can't tell whether the job's account or QOS has a minimum level, "
+                              "so try again: ");
+        return false;
+    }
+    char *account = strchr(qos, '|');
+    if (!account)
+        return fail(error, "squeue did not print the job's QOS and account");
+    *account++ = '\0';
+    bool has =
+        is_listed(job, "sensitive_accounts", account) || is_listed(job, "sensitive_qos", qos);
+    return job_write(job, JOB_MINIMUM, has ? "yes" : "no", 0, error);
+}
+
+static bool has_minimum(const struct job *job)
+{
+    g_autofree char *learnt = NULL;
+    g_file_get_contents(job_path(job, JOB_MINIMUM), &learnt, NULL, NULL);
+    return may_have_minimum(job) && g_strcmp0(learnt, "no") != 0;
+}
+
+/* A step can add a level, but not take the job's away. */
+static bool is_sensitive(const struct job *job, GHashTable *arguments)
+{
+    return is_level(job_text(job, "options", "sensitivity")) ||
+           is_level(g_hash_table_lookup(arguments, "sensitivity")) || has_minimum(job);
 }
 
 bool check_container(const struct job *job, const struct backend *backend, GHashTable *arguments,
@@ -25,31 +82,12 @@ bool check_container(const struct job *job, const struct backend *backend, GHash
                     "--tee-image=%.200s is not the job's image; a job has one container, so give "
                     "the option when you submit it",
                     steps);
+    if (backend->has_enclaves)
+        return learn_minimum(job, error);
     if (!is_in_guest(job, backend) || access(job_path(job, JOB_USERS_RECORD), F_OK) == 0)
         return true;
     g_autofree char *record = g_key_file_to_data(job->record, NULL, NULL);
     return job_write(job, JOB_USERS_RECORD, record, job_number(job, "job", "uid"), error);
-}
-
-static bool is_level(const char *level)
-{
-    return level && *level && strcmp(level, "none") != 0;
-}
-
-static bool has_minimum(const struct job *job, const char *list, const char *name)
-{
-    g_auto(GStrv) names = g_key_file_get_string_list(job->record, "cluster", list, NULL, NULL);
-    g_autofree char *lower = g_ascii_strdown(name ? name : "", -1);
-    return names && g_strv_contains((const char *const *)names, lower);
-}
-
-static bool is_sensitive(const struct job *job, GHashTable *arguments)
-{
-    return is_level(job_text(job, "options", "sensitivity")) ||
-           is_level(g_hash_table_lookup(arguments, "sensitivity")) ||
-           has_minimum(job, "sensitive_accounts",
-                       g_hash_table_lookup(arguments, "SLURM_JOB_ACCOUNT")) ||
-           has_minimum(job, "sensitive_qos", g_hash_table_lookup(arguments, "SLURM_JOB_QOS"));
 }
 
 static void put_notices(const struct job *job, struct buffer *out)

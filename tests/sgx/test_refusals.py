@@ -1,5 +1,8 @@
 """Each refusal names its cause and runs nothing. The lab's fixture sees that no node is drained."""
 
+import contextlib
+import re
+
 import pytest
 
 from labkit.sgx import default_image
@@ -43,14 +46,74 @@ def test_a_debug_image_for_a_sensitive_job(lab):
         assert remedy in told
 
 
-def test_a_debug_image_for_an_account_with_a_minimum(lab):
+@contextlib.contextmanager
+def minimum_for(lab, owner):
     # A minimum can be taken out only once it is none.
     with (
-        lab.changed("tee.conf", append="[account clinic]\nminimum = none"),
+        lab.changed("tee.conf", append=f"[{owner}]\nminimum = none"),
         lab.changed("tee.conf", replace={"minimum = none": "minimum = low"}),
     ):
-        told = refusal(lab, f"--tee-image={scone_debug(lab)}", "--account=clinic", "--export=NONE")
-    assert "is not signed for production" in told
+        yield
+
+
+@contextlib.contextmanager
+def idle_job(lab, *options):
+    """Holds a debug image and has had no step. Gives a function that runs one from outside."""
+    argv = ["salloc", "--no-shell", *SGX, f"--tee-image={scone_debug(lab)}", *options]
+    job = lab.job(re.search(r"allocation (\d+)", lab.run(argv, check=True).stderr)[1])
+    step = ["srun", f"--jobid={job.id}", "--overlap", "--gres=none"]
+    yield lambda *more, **keywords: lab.run([*step, *more, "echo", "ran"], **keywords)
+    job.cancel()
+    job.wait()
+
+
+def test_an_accounts_minimum_binds_a_step_whatever_its_variables(lab):
+    with minimum_for(lab, "account clinic"):
+        with idle_job(lab, "--account=clinic") as step:
+            for done in step(), step(env={"SLURM_JOB_ACCOUNT": "physics"}):
+                assert (done.stdout, "is not signed for production" in done.stderr) == ("", True)
+        with idle_job(lab, "--account=physics") as step:
+            assert step(env={"SLURM_JOB_ACCOUNT": "clinic"}).stdout == "ran\n"
+
+
+@contextlib.contextmanager
+def squeue_on_node(lab, script):
+    stand_in = lab.folder() / "squeue"
+    stand_in.write_text(f"#!/bin/bash\n{script}\n")
+    stand_in.chmod(0o755)
+    squeue = lab.output(["sh", "-c", "command -v squeue"]).strip()
+    lab.output(["mount", "--bind", stand_in, squeue], node="sgx1")
+    try:
+        yield
+    finally:
+        lab.output(["umount", "--lazy", squeue], node="sgx1")
+
+
+def test_no_step_runs_until_the_node_has_learnt_the_qos(lab):
+    """This lab has no accounting, and so no QOS of its own."""
+    with minimum_for(lab, "qos careful"), idle_job(lab) as step:
+        with squeue_on_node(lab, "exit 1"):
+            unknown = step()
+        with squeue_on_node(lab, 'echo "${@: -1} Careful|physics"'):
+            first = step()
+        later = step()
+    assert unknown.stdout == first.stdout == later.stdout == ""
+    assert "can't tell whether the job's account or QOS has a minimum" in unknown.stderr
+    assert all("is not signed for production" in done.stderr for done in (first, later))
+
+
+def test_the_jobs_level_binds_every_step(lab):
+    with idle_job(lab, "--sensitivity=high") as step:
+        for done in step(), step("--sensitivity=none"):
+            assert (done.stdout, "is not signed for production" in done.stderr) == ("", True)
+
+
+def test_a_level_that_rest_dropped(lab):
+    script = "#!/bin/sh\n#SBATCH --sensitivity=high\ntrue\n"
+    before = lab.queue()
+    assert lab.rest_submit(script, hold=True, partition="sgx")["errors"]
+    assert lab.queue() <= before
+    assert lab.rest_submit(script, hold=True, partition="sev")["job_id"]
 
 
 def test_a_missing_device(lab):
