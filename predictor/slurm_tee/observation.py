@@ -94,6 +94,9 @@ class Guest(Record):
 
 class Enclave(Record):
     created: Measured[Count] | None = Field(default=None, description="How many enclaves.")
+    debug: Measured[Count] | None = Field(
+        default=None, description="How many of those were debug enclaves, which the host can read."
+    )
     epc_faults: Measured[Count] | None = Field(
         default=None, description="Exact from a `kprobe`; an upper bound from any other source."
     )

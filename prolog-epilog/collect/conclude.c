@@ -115,6 +115,8 @@ void conclude_figures(const struct run *run)
     uint64_t enclaves;
     if (fact(run, "container", "enclaves", &enclaves))
         figure_set(run->figures, "enclave.created", enclaves, "supervisor");
+    if (fact(run, "container", "debug_enclaves", &enclaves))
+        figure_set(run->figures, "enclave.debug", enclaves, "supervisor");
 }
 
 const char *conclude_outcome(const struct run *run)

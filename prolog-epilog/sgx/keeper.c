@@ -22,17 +22,19 @@ static struct {
     const struct keeper *keeper;
     struct container container;
     size_t running;
-    GHashTable *awaited; /* by step, how many of its tasks have yet to call */
-    uint64_t enclaves;
+    GHashTable *awaited;               /* by step, how many of its tasks have yet to call */
+    uint64_t enclaves, debug_enclaves; /* the first includes the second */
     bool ended;
     GError *error;
 } state;
 
 static void report_enclaves(void)
 {
-    char fact[40];
-    int length = g_snprintf(fact, sizeof fact, "enclaves=%" PRIu64, state.enclaves);
-    frame_send(state.keeper->link, FRAME_FACTS, fact, length + 1);
+    struct buffer facts = {0};
+    field_put(&facts, "debug_enclaves", "%" PRIu64, state.debug_enclaves);
+    field_put(&facts, "enclaves", "%" PRIu64, state.enclaves);
+    frame_send(state.keeper->link, FRAME_FACTS, facts.data, buffer_size(&facts));
+    buffer_free(&facts);
 }
 
 static void send_failure(int fd, const char *cause)
@@ -113,6 +115,7 @@ static gboolean on_launcher(int fd, GIOCondition condition G_GNUC_UNUSED, void *
             judge(fd, launcher);
         } else if (frame.type == FRAME_FACTS) {
             state.enclaves++;
+            state.debug_enclaves += !field_get(&frame, "production", NULL);
             report_enclaves();
         }
     }

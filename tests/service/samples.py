@@ -55,7 +55,11 @@ SEV = {
 SGX = {
     "job": {"partition": "sgx"},
     "platform": {"protection": "sgx", "epc_bytes": 128 << 20},
-    "enclave": {"created": measured(1, "supervisor"), "epc_faults": measured(700, "kprobe")},
+    "enclave": {
+        "created": measured(1, "supervisor"),
+        "debug": measured(0, "supervisor"),
+        "epc_faults": measured(700, "kprobe"),
+    },
 }
 
 

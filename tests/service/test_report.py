@@ -69,6 +69,17 @@ def test_an_sgx_job_is_protected_only_if_it_made_an_enclave(created, given):
     assert ("NOT PROTECTED" in text(run)) == (given == "none")
 
 
+@pytest.mark.parametrize(
+    ("debug", "words"),
+    [(measured(2), "had 2 of 2"), (measured(1), "had 1 of 2"), (None, "Debug enclaves: unknown")],
+)
+def test_an_sgx_job_that_may_have_had_a_debug_enclave_is_not_protected(debug, words):
+    run = observation(1, SGX, enclave={"created": measured(2), "debug": debug})
+    assert of_last_run([run]).nodes[0].protection == "none"
+    assert "NOT PROTECTED" in text(run) and words in text(run)
+    assert ("Sign the job's programs" in text(run)) == bool(debug)
+
+
 def test_a_sealed_job_is_said_to_be_only_as_far_as_that_is_true():
     assert "Sealed" not in text(observation(1, SEV))
     assert "Sealed: yes, by the node's word" in text(observation(1, SEV, platform={"sealed": True}))

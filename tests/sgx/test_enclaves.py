@@ -1,5 +1,6 @@
 """With emulation off, a job's state depends on what the device said to its programs."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -29,8 +30,9 @@ def driver(lab):
     lab.output(["umount", "--lazy", DEVICE], node="sgx1")
 
 
-def created(lab, job):
-    return report(lab, job)["enclave"]["created"]["value"]
+def counts(lab, job):
+    enclave = report(lab, job)["enclave"]
+    return enclave["created"]["value"], enclave["debug"]["value"]
 
 
 def test_every_short_enclave_is_counted_once(lab, driver):
@@ -43,14 +45,23 @@ def test_every_short_enclave_is_counted_once(lab, driver):
         "the device accepted an enclave\n" * 4 + "sgx\n",
     )
     assert sorted(driver()) == ["create"] * 20 + ["init"] * 20
-    assert created(lab, job) == 20
+    assert counts(lab, job) == (20, 1)
+
+
+@pytest.mark.parametrize(("kind", "debug"), [("debug", 2), ("production", 0)])
+def test_only_a_job_without_debug_enclaves_is_called_protected(lab, driver, kind, debug):
+    job = lab.sbatch(f"enclave {kind}; enclave {kind}", *SGX)
+    assert (job.state, counts(lab, job)) == ("COMPLETED", (2, debug))
+    assert job.stderr.count("NOT PROTECTED: a debug enclave") == bool(debug)
+    shown = lab.run(["stee", "report", job.id]).stdout
+    assert re.search(r"Protection: +(\w+)", shown)[1] == ("NOT" if debug else "sgx")
 
 
 def test_a_job_whose_enclave_the_device_did_not_accept_fails(lab):
     job = lab.sbatch("enclave", *SGX)
     assert (job.state, job.stdout) == ("FAILED", "mapped a stand-in for the SGX device\n")
     assert NO_ENCLAVE in job.stderr
-    assert created(lab, job) == 0
+    assert counts(lab, job) == (0, 0)
     assert "NOT PROTECTED" in lab.run(["stee", "report", job.id]).stdout
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from slurm_tee.observation import Observation, Protection, Record
+from slurm_tee.observation import Enclave, Observation, Protection, Record
 from slurm_tee.report.advice import advise
 from slurm_tee.report.figures import numa_imbalance, startup_seconds
 
@@ -37,12 +37,17 @@ def of_last_run(newest_first: Sequence[Observation]) -> Report:
     return Report(nodes=[_of_node(by_node[node]) for node in sorted(by_node)])
 
 
+def _all_for_production(enclave: Enclave) -> bool:
+    created, debug = enclave.created, enclave.debug
+    return bool(created and created.value and debug and not debug.value)
+
+
 def _given(observation: Observation) -> Protection | Literal["emulated"] | None:
     if observation.outcome == "refused":
         return None
     if observation.platform.emulated:
         return "emulated"
-    if (enclave := observation.enclave) and not (enclave.created and enclave.created.value):
+    if observation.enclave and not _all_for_production(observation.enclave):
         return "none"
     return observation.platform.protection
 

@@ -11,7 +11,7 @@ NUMA_IMBALANCE = 0.1
 
 
 def advise(o: Observation) -> list[str]:
-    rules = [_refused, _out_of_memory]
+    rules = [_refused, _out_of_memory, _debug_enclaves]
     if not o.platform.emulated:
         # Emulated times and counts say nothing of what the hardware would do.
         rules += [_slow_start, _uneven_memory, _pause_exits, _epc_thrashing, _enclave_syscalls]
@@ -33,6 +33,12 @@ def _out_of_memory(o: Observation) -> str | None:
     if o.outcome != "out_of_memory":
         return None
     return "The job ran out of memory. Ask for more with --mem."
+
+
+def _debug_enclaves(o: Observation) -> str | None:
+    if not (o.enclave and o.enclave.debug and o.enclave.debug.value):
+        return None
+    return "Sign the job's programs for production. With --sensitivity, debug enclaves are refused."
 
 
 def _uneven_memory(o: Observation) -> str | None:

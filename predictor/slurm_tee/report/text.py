@@ -59,6 +59,7 @@ def _rows(node: NodeReport) -> Rows:
             yield from _guest_rows(o.guest, node)
         if o.enclave:
             yield "Enclaves", _figure(o.enclave.created, _count)
+            yield "Debug enclaves", _figure(o.enclave.debug, _count)
             faults = o.enclave.epc_faults
             bound = "at most " if faults and faults.source != "kprobe" else ""
             yield "EPC faults", bound + _figure(faults, _count)
@@ -73,7 +74,11 @@ def _protection(node: NodeReport) -> str:
     if node.protection == "emulated":
         return f"NOT PROTECTED: {asked} was emulated, so these are not hardware times"
     if node.protection != asked:
-        return "NOT PROTECTED: no enclave is known to have been created"
+        enclave = node.observation.enclave
+        if enclave and enclave.created and enclave.debug and enclave.debug.value:
+            share = f"{enclave.debug.value:,} of {enclave.created.value:,}"
+            return f"NOT PROTECTED: the host can read debug enclaves, and the job had {share}"
+        return "NOT PROTECTED: no production enclave is known to have been created"
     return _PROTECTIONS[node.protection]
 
 

@@ -29,7 +29,20 @@
 #define SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV (1UL << 5)
 #endif
 
-enum enclave_event { ENCLAVE_OTHER, ENCLAVE_STARTED, ENCLAVE_DEBUG_REFUSED };
+#define MAX_BEGUN 256
+
+enum enclave_event { ENCLAVE_OTHER, ENCLAVE_STARTED, ENCLAVE_DEBUG_STARTED, ENCLAVE_DEBUG_REFUSED };
+
+/*
+ * A SIGSTRUCT may mask the debug bit out, so only the SECS tells. These are the latest production
+ * enclaves that have been begun and not finished. After any other kind, one that is not among them
+ * counts as a debug enclave.
+ */
+static struct {
+    uint64_t production[MAX_BEGUN];
+    size_t count;
+    bool other;
+} begun;
 
 #define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
 #define SKIP(value, if_equal, if_not) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, if_equal, if_not)
@@ -103,30 +116,75 @@ static bool read_structure(const struct seccomp_notif *call, void *data, size_t 
            peek((pid_t)call->pid, address, data, size);
 }
 
+/* Names the call's enclave by its process and descriptor. Never 0. */
+static uint64_t enclave_of(const struct seccomp_notif *call)
+{
+    return (uint64_t)process_of((pid_t)call->pid) << 32 | (uint32_t)call->data.args[0];
+}
+
+/* Returns whether it had been begun for production. */
+static bool forget(uint64_t enclave)
+{
+    for (size_t i = 0; i < MAX_BEGUN; i++) {
+        if (begun.production[i] == enclave) {
+            begun.production[i] = 0;
+            return true;
+        }
+    }
+    return false;
+}
+
+static void begin(uint64_t enclave, bool for_production)
+{
+    forget(enclave);
+    if (for_production)
+        begun.production[begun.count++ % MAX_BEGUN] = enclave;
+    else
+        begun.other = true;
+}
+
+static enum enclave_event finish(uint64_t enclave)
+{
+    return forget(enclave) || !begun.other ? ENCLAVE_STARTED : ENCLAVE_DEBUG_STARTED;
+}
+
 static enum enclave_event decide(const struct seccomp_notif *call, bool allow_debug,
                                  struct seccomp_notif_resp *answer)
 {
     uint32_t request = (uint32_t)call->data.args[1];
+    uint64_t enclave = enclave_of(call);
     unsigned char structure[SIGSTRUCT_SIZE];
     AUTO_CLOSE int file = borrow_file(call);
-    /* Another driver has the same numbers. A call that can't be looked at is refused below. */
-    if ((file >= 0 && !is_enclave_device(file)) || (request == IOC_CREATE && allow_debug))
+    /* Another driver has the same numbers. A call that can't be looked at is dealt with below. */
+    if (file >= 0 && !is_enclave_device(file))
         return ENCLAVE_OTHER;
     /* The oldest driver finds an enclave by the caller's address, so its word has to do. */
     if (request == IOC_ISGX_INIT)
-        return file >= 0 ? ENCLAVE_STARTED : ENCLAVE_OTHER;
+        return file >= 0 ? finish(enclave) : ENCLAVE_OTHER;
 
-    if (file < 0 || !read_structure(call, structure, sizeof structure)) {
-        *answer = (struct seccomp_notif_resp){.id = call->id, .error = -errno};
-    } else if (request == IOC_INIT) {
-        bool started = ioctl(file, IOC_INIT, &(struct sgx_enclave_init){(uintptr_t)structure}) == 0;
-        *answer = (struct seccomp_notif_resp){.id = call->id, .error = started ? 0 : -errno};
-        return started ? ENCLAVE_STARTED : ENCLAVE_OTHER;
-    } else if (structure[SECS_ATTRIBUTES] & ATTRIBUTE_DEBUG) {
-        *answer = (struct seccomp_notif_resp){.id = call->id, .error = -EPERM};
-        return ENCLAVE_DEBUG_REFUSED;
+    bool readable = file >= 0 && read_structure(call, structure, sizeof structure);
+    if (request == IOC_CREATE) {
+        bool for_production = readable && !(structure[SECS_ATTRIBUTES] & ATTRIBUTE_DEBUG);
+        if (for_production || allow_debug) {
+            begin(enclave, for_production);
+            return ENCLAVE_OTHER;
+        }
+        *answer = (struct seccomp_notif_resp){.id = call->id, .error = readable ? -EPERM : -errno};
+        return readable ? ENCLAVE_DEBUG_REFUSED : ENCLAVE_OTHER;
     }
-    return ENCLAVE_OTHER;
+    bool started =
+        readable && ioctl(file, IOC_INIT, &(struct sgx_enclave_init){(uintptr_t)structure}) == 0;
+    *answer = (struct seccomp_notif_resp){.id = call->id, .error = started ? 0 : -errno};
+    return started ? finish(enclave) : ENCLAVE_OTHER;
+}
+
+static void warn_of_debug(void)
+{
+    static bool warned;
+    if (!warned)
+        dprintf(STDERR_FILENO, "tee: NOT PROTECTED: a debug enclave has started, and the host can "
+                               "read it; sign the program for production\n");
+    warned = true;
 }
 
 void serve_trap(int trap, bool allow_debug, int keeper)
@@ -138,7 +196,11 @@ void serve_trap(int trap, bool allow_debug, int keeper)
     enum enclave_event event = decide(&call, allow_debug, &answer);
     /* Told before the task goes on, and so before any task can end for want of an enclave. */
     if (event == ENCLAVE_STARTED)
-        frame_send(keeper, FRAME_FACTS, "enclave=1", sizeof "enclave=1");
+        frame_send(keeper, FRAME_FACTS, "production=1", sizeof "production=1");
+    if (event == ENCLAVE_DEBUG_STARTED) {
+        frame_send(keeper, FRAME_FACTS, "debug=1", sizeof "debug=1");
+        warn_of_debug();
+    }
     if (event == ENCLAVE_DEBUG_REFUSED)
         dprintf(STDERR_FILENO,
                 "tee: a debug enclave was refused, since the host could read it and "
