@@ -49,7 +49,13 @@ def as_results(owner, bundle, folder):
     key = jwk.JWK.generate(kty="EC", crv="P-256")
     public = key.export_public(as_dict=True)
     report = owner.processor(packed.digest()).report(results.key_binding(public))
-    claims = {"manifest": packed.digest(), "task": None, "outcome": "completed"}
+    claims = {
+        "manifest": packed.digest(),
+        "task": None,
+        "node": 0,
+        "peers": "",
+        "outcome": "completed",
+    }
     claims |= {"sha256": packed.parts[0].digest, "size": packed.parts[0].size}
     signed = jws.JWS(json.dumps(claims))
     signed.add_signature(key, protected={"alg": "ES256"})

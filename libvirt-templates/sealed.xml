@@ -1,6 +1,6 @@
 <?xml version="1.0"?>
 <!--
-  A sealed job's guest: no console, no network and no shared folder. On real hardware,
+  A sealed job's guest: no console, no open network and no shared folder. On real hardware,
   sealed-snp.xml is added at the end. guest.xml describes the notation, and the parts that are alike.
 
   A change to <os> changes the measurement, and then no broker gives the guest a key.
@@ -66,6 +66,14 @@
       <source mode="connect" path="${channels}/tee.sealed"/>
       <target type="virtio" name="tee.sealed"/>
     </channel>
+    <!-- Only on several nodes. It carries WireGuard, and the job can't reach it. -->
+    <interface if="network" type="user">
+      <ip family="ipv4" address="${network}" prefix="24"/>
+      <model type="virtio-non-transitional"/>
+      <driver iommu="on"/>
+      <rom enabled="no"/>
+      <address type="pci" bus="0" slot="3"/>
+    </interface>
     <!-- The files come as descriptors, which the job's user has opened. -->
     <disk each="parts" type="file" device="disk" model="virtio-non-transitional">
       <driver name="qemu" type="raw" error_policy="report" queues="1" iommu="on"/>

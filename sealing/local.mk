@@ -27,9 +27,11 @@ uninstall-sealing:
 sealed_sources = guest/sealed/broker.c guest/sealed/disks.c guest/sealed/evidence.c \
 	guest/sealed/https.c guest/sealed/inputs.c guest/sealed/jail.c guest/sealed/job.c \
 	guest/sealed/machine.c guest/sealed/main.c guest/sealed/manifest.c guest/sealed/port.c \
+	guest/sealed/network.c \
 	guest/sealed/port.h guest/sealed/results.c guest/sealed/stage.h guest/sealed/tools.c
 sealed_sourcedir = $(pkgdatadir)/source
 nobase_dist_sealed_source_DATA = $(sealed_sources) \
+	guest/agent/mesh.c guest/agent/mesh.h guest/channel/protocol.h \
 	guest/channel/io.c guest/channel/io.h guest/channel/scope.h
 
 if HAVE_JOSE
@@ -38,5 +40,6 @@ libsealed_la_SOURCES = $(sealed_sources) tests/sealing/machine.c
 endif
 
 node_SOURCES += prolog-epilog/sealed/admission.c prolog-epilog/sealed/sealed.h
-supervisor_SOURCES += prolog-epilog/sealed/launch.c prolog-epilog/sealed/launch.h
+supervisor_SOURCES += prolog-epilog/sealed/launch.c prolog-epilog/sealed/launch.h \
+	prolog-epilog/sealed/port.c
 dist_templates_DATA += libvirt-templates/sealed.xml libvirt-templates/sealed-snp.xml

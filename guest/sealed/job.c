@@ -1,6 +1,7 @@
 /* Runs the script, without privileges, until it ends or the host asks to stop. */
 #include "stage.h"
 
+#include <arpa/inet.h>
 #include <fcntl.h>
 #include <grp.h>
 #include <signal.h>
@@ -25,10 +26,23 @@ static bool open_as(int fd, const char *path, int flags)
            dup2(opened, fd) == fd;
 }
 
-static void set_environment(json_t *variables, const json_t *task)
+static void set_nodes(const struct manifest *manifest)
+{
+    static char addresses[MAX_NODES * (INET_ADDRSTRLEN + 1)];
+    for (int rank = 0, size = 0; rank < manifest->nodes; rank++)
+        size += sprintf(addresses + size, "%s%s", rank ? " " : "",
+                        inet_ntoa((struct in_addr){htonl(FIRST_NODE_ADDRESS + rank)}));
+    AUTO_FREE char *count = text_of("%d", manifest->nodes), *own = text_of("%d", manifest->rank);
+    setenv("SLURM_JOB_NUM_NODES", count, 1);
+    setenv("SLURM_NODEID", own, 1);
+    setenv("SLURM_TEE_NODES", manifest->nodes > 1 ? addresses : "127.0.0.1", 1);
+}
+
+static void set_environment(json_t *variables, const struct manifest *manifest)
 {
     char number[24];
     clearenv();
+    set_nodes(manifest);
     setenv("HOME", "/tmp", 1);
     setenv("TMPDIR", "/tmp", 1);
     setenv("SLURM_SUBMIT_DIR", "/work", 1);
@@ -36,8 +50,8 @@ static void set_environment(json_t *variables, const json_t *task)
     snprintf(number, sizeof number, "%ld", sysconf(_SC_NPROCESSORS_ONLN));
     setenv("SLURM_CPUS_ON_NODE", number, 1);
     setenv("SLURM_CPUS_PER_TASK", number, 1);
-    snprintf(number, sizeof number, "%lld", json_integer_value(task));
-    if (json_is_integer(task))
+    snprintf(number, sizeof number, "%lld", json_integer_value(manifest->task));
+    if (json_is_integer(manifest->task))
         setenv("SLURM_ARRAY_TASK_ID", number, 1);
     for (void *at = json_object_iter(variables); at; at = json_object_iter_next(variables, at))
         if (json_is_string(json_object_iter_value(at)))
@@ -54,14 +68,14 @@ static bool drop_rights(void)
            setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}) == 0;
 }
 
-static _Noreturn void become_job(const json_t *settings, const json_t *task)
+static _Noreturn void become_job(const json_t *settings, const struct manifest *manifest)
 {
     const json_t *arguments = json_object_get(settings, "arguments");
     const char **argv = or_abort(calloc(json_array_size(arguments) + 2, sizeof *argv));
     argv[0] = SCRIPT;
     for (size_t i = 0; i < json_array_size(arguments); i++)
         argv[i + 1] = json_string_value(json_array_get(arguments, i));
-    set_environment(json_object_get(settings, "environment"), task);
+    set_environment(json_object_get(settings, "environment"), manifest);
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
@@ -85,7 +99,7 @@ static bool has_ended(pid_t job, int children, int *status)
     return false;
 }
 
-int job_run(const json_t *settings, const json_t *task)
+int job_run(const json_t *settings, const struct manifest *manifest)
 {
     sigset_t child_signal;
     sigemptyset(&child_signal);
@@ -95,7 +109,7 @@ int job_run(const json_t *settings, const json_t *task)
     pid_t job = children < 0 ? -1 : fork();
     must(job >= 0, "start the job");
     if (job == 0)
-        become_job(settings, task);
+        become_job(settings, manifest);
     port_send(MESSAGE_RUNNING, NULL, 0);
 
     int status;

@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <linux/sev-guest.h>
-#include <net/if.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
@@ -69,9 +68,7 @@ int machine_start(void)
     if (has_secure_processor())
         load_modules("snp");
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){MAX_OPEN_FILES, MAX_OPEN_FILES});
-    AUTO_CLOSE int network = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    must(ioctl(network, SIOCSIFFLAGS, &(struct ifreq){.ifr_name = "lo", .ifr_flags = IFF_UP}) == 0,
-         "set up loopback");
+    network_loopback();
     return port;
 }
 

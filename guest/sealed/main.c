@@ -27,7 +27,9 @@ int main(void)
     disk_mount_scratch(manifest.part_count, manifest.disk_scratch, "scratch");
 
     struct bytes keys[MAX_PARTS] = {0};
-    fetch_keys(&manifest, keys);
+    json_t *peers = fetch_keys(&manifest, keys, manifest.nodes > 1 ? network_make_key() : NULL);
+    if (peers)
+        network_join(&manifest, peers);
     machine_lock();
 
     unpack_part(&manifest, PART_JOB, keys[PART_JOB], "scratch");
@@ -40,8 +42,8 @@ int main(void)
             explicit_bzero(keys[i].data, keys[i].size);
 
     jail_build();
-    int status = job_run(settings, manifest.task);
+    int status = job_run(settings, &manifest);
     jail_unlink_inputs();
-    send_results(&manifest, &signer, status);
+    send_results(&manifest, &signer, peers, status);
     port_linger();
 }

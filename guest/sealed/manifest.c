@@ -40,12 +40,12 @@ static void read_fields(struct manifest *manifest)
         start ? json_loads(start + strlen(QUOTES), JSON_DISABLE_EOF_CHECK, NULL) : NULL;
     json_t *parts, *array;
     int format;
-    if (json_unpack(fields, "{s:i, s:o, s:s, s:s, s:s, s:o, s:b}", "format", &format, "parts",
+    if (json_unpack(fields, "{s:i, s:o, s:s, s:s, s:s, s:o, s:b, s:i}", "format", &format, "parts",
                     &parts, "recipient", &manifest->recipient, "broker", &manifest->broker,
                     "broker_key", &manifest->broker_key, "array", &array, "disk_scratch",
-                    &manifest->disk_scratch) ||
-        format != FORMAT || json_array_size(parts) < PART_FIRST_DATA ||
-        json_array_size(parts) > MAX_PARTS)
+                    &manifest->disk_scratch, "nodes", &manifest->nodes) ||
+        format != FORMAT || manifest->nodes > MAX_NODES ||
+        json_array_size(parts) < PART_FIRST_DATA || json_array_size(parts) > MAX_PARTS)
         give_up(MALFORMED);
     manifest->part_count = json_array_size(parts);
     for (size_t i = 0; i < manifest->part_count; i++)
@@ -53,13 +53,16 @@ static void read_fields(struct manifest *manifest)
     if (!manifest->parts[PART_JOB].encrypted || manifest->parts[PART_IMAGE].encrypted)
         give_up(MALFORMED);
     check_task(array, manifest->task);
+    if (manifest->rank < 0 || manifest->rank >= manifest->nodes)
+        give_up("the manifest has no node %d", manifest->rank);
 }
 
 void manifest_receive(struct manifest *manifest, const unsigned char *host_data)
 {
     AUTO_FREE char *answer = port_ask(MESSAGE_START, NULL, 0).data;
-    if (json_unpack(json_loads(answer, 0, NULL), "{s:s, s:o}", "manifest", &manifest->text, "task",
-                    &manifest->task))
+    if (json_unpack(json_loads(answer, 0, NULL), "{s:s, s:o, s?i, s?o, s?o}", "manifest",
+                    &manifest->text, "task", &manifest->task, "rank", &manifest->rank, "label",
+                    &manifest->label, "endpoints", &manifest->endpoints))
         give_up("the host sent no manifest");
     unsigned char digest[DIGEST_SIZE];
     if (!SHA256((const unsigned char *)manifest->text, strlen(manifest->text), digest) ||

@@ -28,7 +28,7 @@ enum message {
 };
 
 struct bytes {
-    char *data; /* followed by a NUL */
+    char *data; /* from port_ask, followed by a NUL */
     size_t size;
 };
 

@@ -3,6 +3,7 @@
 
 #include <jose/jose.h>
 #include <openssl/evp.h>
+#include <openssl/sha.h>
 #include <string.h>
 #include <sys/wait.h>
 
@@ -61,7 +62,8 @@ static json_int_t stream(const char *recipient, char *hex_digest)
     return total;
 }
 
-void send_results(const struct manifest *manifest, const struct signer *signer, int status)
+void send_results(const struct manifest *manifest, const struct signer *signer, const json_t *peers,
+                  int status)
 {
     /* The host learns only which of these it was. The number stays with the results. */
     const char *outcome = port_stop_asked() ? "stopped" : status == 0 ? "completed" : "failed";
@@ -72,9 +74,15 @@ void send_results(const struct manifest *manifest, const struct signer *signer, 
     json_int_t size = stream(manifest->recipient, digest);
 
     const char *protection = signer->report.emulated ? "NOT PROTECTED" : "sev-snp";
-    json_auto_t *claims =
-        json_pack("{ss sO ss ss sI}", "manifest", manifest->digest, "task", manifest->task,
-                  "outcome", outcome, "sha256", digest, "size", size);
+    char run[HEX_DIGEST_SIZE] = "";
+    if (peers) {
+        AUTO_FREE char *keys = or_abort(json_dumps(peers, JSON_COMPACT));
+        unsigned char sum[DIGEST_SIZE];
+        put_hex(run, or_abort(SHA256((unsigned char *)keys, strlen(keys), sum)), sizeof sum);
+    }
+    json_auto_t *claims = json_pack("{ss sO si ss ss ss sI}", "manifest", manifest->digest, "task",
+                                    manifest->task, "node", manifest->rank, "peers", run, "outcome",
+                                    outcome, "sha256", digest, "size", size);
     json_auto_t *signature = json_pack("{so}", "payload", jose_b64_enc_dump(claims));
     if (!jose_jws_sig(NULL, signature, NULL, signer->keys.private))
         give_up("can't sign the receipt");

@@ -19,6 +19,8 @@
 #include "port.h"
 
 #define JOB_USER 1000
+#define FIRST_NODE_ADDRESS (198U << 24 | 19U << 16 | 1U)
+#define MAX_NODES 256
 #define MAX_PARTS 18
 #define DIGEST_SIZE 32
 #define HEX_DIGEST_SIZE (2 * DIGEST_SIZE + 1)
@@ -39,7 +41,13 @@ struct manifest {
     size_t part_count;
     const char *recipient, *broker, *broker_key;
     int disk_scratch;
+    int nodes;
+
+    /* What the host adds. */
     json_t *task; /* the array index, or null */
+    int rank;
+    json_t *label,
+        *endpoints; /* for several nodes: a name for the run, and [address, port] by rank */
 };
 
 /* Has the host hand it over, and accepts it only if it is the one that the guest was launched for.
@@ -71,8 +79,12 @@ void https_connect(const struct manifest *manifest);
 /* POST, or GET if there is no body. Keeps the session's cookie. */
 json_t *https_request(const char *path, const json_t *body);
 
-/* broker.c: fills in the age identity of each encrypted part. */
-void fetch_keys(const struct manifest *manifest, struct bytes keys[MAX_PARTS]);
+/*
+ * broker.c: fills in the age identity of each encrypted part. Given this node's WireGuard key, it
+ * returns those of all the job's nodes, by rank.
+ */
+json_t *fetch_keys(const struct manifest *manifest, struct bytes keys[MAX_PARTS],
+                   json_t *tunnel_key);
 
 /* inputs.c */
 void unpack_part(const struct manifest *manifest, size_t index, struct bytes key,
@@ -86,7 +98,7 @@ void jail_build(void);
 void jail_unlink_inputs(void);
 
 /* job.c: runs the script, and returns its wait status once no other process is left. */
-int job_run(const json_t *settings, const json_t *task);
+int job_run(const json_t *settings, const struct manifest *manifest);
 
 /* results.c */
 struct signer {
@@ -95,7 +107,8 @@ struct signer {
 };
 
 struct signer new_signer(void);
-void send_results(const struct manifest *manifest, const struct signer *signer, int status);
+void send_results(const struct manifest *manifest, const struct signer *signer, const json_t *peers,
+                  int status);
 
 /* tools.c */
 /* Gives up, with errno's text, unless `done`. */
@@ -108,7 +121,7 @@ pid_t start_tool(const char *const *argv, int input, int output, int extra);
 bool tool_succeeded(pid_t tool);
 void make_pipe(int ends[2]);
 
-/* machine.c and disks.c: all that needs the guest's own kernel. */
+/* machine.c, disks.c and network.c: all that needs the guest's own kernel. */
 /* Returns the port. */
 int machine_start(void);
 /* False if there is no secure processor. */
@@ -123,3 +136,7 @@ void disk_mount_verified(size_t index, const struct part *part, const char *fold
 void disk_mount_scratch(size_t index, bool on_disk, const char *folder);
 /* Gives up if a block of scratch has been changed, or could not be read or written. */
 void disk_check_scratch(void);
+void network_loopback(void);
+/* Returns the public half. */
+json_t *network_make_key(void);
+void network_join(const struct manifest *manifest, const json_t *keys);

@@ -18,8 +18,6 @@ bool check_sealing(const struct job *job, const char *step_bundle, GError **erro
     if (strcmp(protection, "sev-snp") != 0)
         return fail(error, "a sealed job needs sev-snp, and partition %s has %s",
                     job_text(job, "job", "partition"), protection);
-    if (job_number(job, "job", "nodes") > 1)
-        return fail(error, "a sealed job runs on one node");
     AUTO_CLOSE int mark =
         open(job_path(job, CARRIED), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     return mark >= 0 || errno != EEXIST ||

@@ -98,6 +98,7 @@ bool sealed_request(const struct job *job, struct domain_request *request, GErro
     if (!receive_request(&asked))
         return fail(error, "the sealed job's carrier sent a malformed request");
     request->image = job_text(job, "guest", "sealed_image");
+    request->network = has_peers(job);
     return describe(request, &asked, carrier.disk_count, error);
 }
 
@@ -105,6 +106,7 @@ bool sealed_example(struct domain_request *request, GError **error)
 {
     struct carrier_request asked = {.manifest_digest = "an example",
                                     .disk_scratch = request->scratch != NULL};
+    request->network = false;
     return describe(request, &asked, 2, error);
 }
 
@@ -120,39 +122,4 @@ virDomain *sealed_create(virConnect *connection, const char *xml)
             return NULL;
     }
     return domain && virDomainCreateWithFlags(domain, VIR_DOMAIN_START_PAUSED) == 0 ? domain : NULL;
-}
-
-static bool hand_over(int listener, int port)
-{
-    union descriptors control = {.header = {.cmsg_len = CMSG_LEN(sizeof port),
-                                            .cmsg_level = SOL_SOCKET,
-                                            .cmsg_type = SCM_RIGHTS}};
-    memcpy(CMSG_DATA(&control.header), &port, sizeof port);
-    struct msghdr message = {.msg_iov = &(struct iovec){"", 1},
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = CMSG_SPACE(sizeof port)};
-    AUTO_CLOSE int connection = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
-    return sendmsg(connection, &message, 0) == 1;
-}
-
-bool run_sealed_port(const struct part_context *context, GError **error)
-{
-    if (!become_user(context->job, error))
-        return false;
-    /* It stays open here, so that the guest outlives the carrier until its counters are read. */
-    AUTO_CLOSE int port = accept_qemu(context->fds[0]);
-    char first;
-    if (recv(port, &first, 1, MSG_PEEK) != 1)
-        return true; /* the hypervisor part knows why */
-    report_time(context, "agent_ms");
-    if (!hand_over(context->fds[1], port))
-        return fail_errno(error, "can't give the guest's port to the carrier");
-    frame_send(context->link, FRAME_READY, NULL, 0);
-    struct buffer in = {0};
-    for (struct frame frame; frame_receive(context->link, &in, &frame);)
-        if (frame.type == FRAME_STOP)
-            frame_send(context->link, FRAME_STOP, NULL, 0);
-    buffer_free(&in);
-    return true;
 }

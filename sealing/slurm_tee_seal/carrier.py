@@ -1,29 +1,23 @@
-"""What Slurm runs on the node in place of a sealed job's script, as the job's user.
+"""Carries bytes between a sealed guest, the broker and the results folder.
 
-It hands the bundle to the supervisor, then carries bytes between the guest, the broker and the
-results folder. The guest does not trust it. guest/sealed/port.h defines the messages.
+The guest does not trust it. guest/sealed/port.h defines the messages.
 """
 
 import enum
-import fcntl
 import json
-import os
-import signal
 import socket
 import struct
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from slurm_tee_seal import manifest
 from slurm_tee_seal.errors import SealError, require
-from slurm_tee_seal.manifest import Manifest
 
 MAX_MESSAGE = 1024 * 1024
 BROKER_SECONDS = 60
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _HEADER = struct.Struct("<II")
 Reporter = Callable[[bytes], bytes]
 
@@ -40,7 +34,7 @@ class Message(enum.IntEnum):
     RUNNING = 8
 
 
-def _printable(data: bytes) -> str:
+def printable(data: bytes) -> str:
     return "".join(chr(byte) if 32 <= byte < 127 else " " for byte in data[:2000])
 
 
@@ -109,116 +103,4 @@ class Carrier:
                     return outcome
                 else:
                     require(kind == Message.FAILED, "the guest sent an unexpected message")
-                    raise SealError(f"the sealed guest gave up: {_printable(data)}")
-
-
-def _task_index(packed: Manifest) -> int | None:
-    given = os.environ.get("SLURM_ARRAY_TASK_ID")
-    if not packed.array:
-        require(given is None, "the bundle was packed without --array, so it can't run as one")
-        return None
-    first, last = packed.array
-    valid = given and given.isdecimal() and first <= int(given) <= last
-    require(valid, f"the bundle is an array; submit it with --array, within {first}-{last}")
-    return int(given or 0)
-
-
-def _open_disks(bundle: Path, packed: Manifest, stack: ExitStack) -> list[int]:
-    disks = []
-    for index, part in enumerate(packed.parts):
-        path = manifest.part_file(bundle, index)
-        require(path.is_file(), f"{path} is missing; copy what it links to as well (rsync -L)")
-        require(path.stat().st_size >= part.size, f"{path} is too short; copy it again")
-        disks.append(stack.enter_context(path.open("rb")).fileno())
-    return disks
-
-
-def _supervisor_failure(job_folder: Path) -> SealError:
-    """The supervisor holds the lock until it has written down why it ends."""
-    with suppress(OSError), (job_folder / "lock").open("rb") as lock:
-        fcntl.flock(lock, fcntl.LOCK_SH)
-    with suppress(OSError):
-        return SealError((job_folder / "failure").read_text(errors="replace"))
-    return SealError("the job's supervisor was killed, and its guest with it")
-
-
-def _connect(job_folder: Path) -> socket.socket:
-    supervisor = socket.socket(socket.AF_UNIX)
-    supervisor.connect(str(job_folder / "tasks"))
-    return supervisor
-
-
-def _launch(job_folder: Path, packed: Manifest, disks: list[int]) -> str:
-    """Returns the domain's XML. prolog-epilog/sealed/launch.c is the other end."""
-    with suppress(OSError), _connect(job_folder) as supervisor, supervisor.makefile() as answer:
-        request = bytes.fromhex(packed.digest()) + bytes([packed.disk_scratch is True])
-        socket.send_fds(supervisor, [request], disks)
-        if domain_xml := answer.read():
-            return domain_xml
-    raise _supervisor_failure(job_folder)
-
-
-def _await_port(job_folder: Path) -> socket.socket:
-    with suppress(OSError), _connect(job_folder) as supervisor:
-        if ports := socket.recv_fds(supervisor, 1, 1)[1]:
-            return socket.socket(fileno=ports[0])
-    raise _supervisor_failure(job_folder)
-
-
-def _emulated_processor(folder: Path, domain_xml: str) -> Reporter:
-    from slurm_tee_seal.snp import authority
-
-    return authority.Authority(folder, authority.launch_of(domain_xml)).report
-
-
-def _results_folder() -> Path:
-    """Beside Slurm's output, and named like it."""
-    env = os.environ
-    array = "SLURM_ARRAY_TASK_ID" in env
-    job = (
-        f"{env['SLURM_ARRAY_JOB_ID']}_{env['SLURM_ARRAY_TASK_ID']}"
-        if array
-        else env["SLURM_JOB_ID"]
-    )
-    restart = f".{env['SLURM_RESTART_COUNT']}" if env.get("SLURM_RESTART_COUNT", "0") != "0" else ""
-    folder = Path(f"slurm-{job}{restart}.sealed").absolute()
-    folder.mkdir()
-    return folder
-
-
-def _pass_on_stop(carrier: Carrier) -> None:
-    while signal.sigwait(STOP_SIGNALS):
-        carrier.send(Message.STOP)
-
-
-def _carry(job_folder: Path, bundle: Path, test_authority: Path) -> int:
-    require(os.environ.get("SLURM_PROCID", "0") == "0", "a sealed job has one task; use -c, not -n")
-    packed = manifest.load(bundle)
-    start: dict[str, object] = {"manifest": packed.text(), "task": _task_index(packed)}
-    with ExitStack() as stack:
-        disks = _open_disks(bundle, packed, stack)
-        results = _results_folder()
-        try:
-            domain_xml = _launch(job_folder, packed, disks)
-            emulated = os.environ.get("SLURM_TEE_PROTECTION") == "emulated"
-            reporter = _emulated_processor(test_authority, domain_xml) if emulated else None
-            carrier = Carrier(_await_port(job_folder), start, packed.broker, reporter)
-            signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-            threading.Thread(target=_pass_on_stop, args=[carrier], daemon=True).start()
-            outcome = carrier.serve(results)
-        except (SealError, OSError):
-            (results / "results.age").unlink(missing_ok=True)
-            with suppress(OSError):
-                results.rmdir()
-            raise
-    print(f"tee: the sealed job {_printable(outcome)}; see {results}", file=sys.stderr)
-    return 0 if outcome == b"completed" else 1
-
-
-def main(test_authority: Path) -> int:
-    """The arguments are the job's folder, the step, the bundle, and a command that never runs."""
-    try:
-        return _carry(Path(sys.argv[1]), Path(sys.argv[3]), test_authority)
-    except (SealError, OSError) as error:
-        print(f"tee: {error}", file=sys.stderr)
-        return 1
+                    raise SealError(f"the sealed guest gave up: {printable(data)}")

@@ -77,6 +77,7 @@ def _add_pack(pack: argparse.ArgumentParser) -> None:
     add("--recipient", help="the age or SSH public key that results go to (default: yours)")
     add("--expires", type=_date, default="7d", metavar="DATE", help="or 12h, say (default: 7d)")
     add("--runs", type=_count, help="how often it may start (default: once for each array index)")
+    add("--nodes", type=_count, default=1, help="run the script on each of so many joined nodes")
     add("--array", type=_range, metavar="FIRST-LAST", help="the indexes that it may run with")
     add("--disk-scratch", action="store_true", help="keep files on sbatch's --tmp, not in memory")
 

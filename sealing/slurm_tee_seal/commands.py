@@ -55,6 +55,7 @@ def pack(args: Namespace) -> int:
         runs=args.runs,
         array=args.array,
         disk_scratch=args.disk_scratch,
+        nodes=args.nodes,
     )
     packed = packing.pack(Home(args.home), job, args.output)
     print(f"manifest: {packed.digest()}\nexpires: {packed.expires}\nruns: {packed.runs}")
@@ -77,7 +78,7 @@ def broker(args: Namespace) -> int:
 def open_(args: Namespace) -> int:
     """verify a job's receipt, then decrypt its results"""
     own = Home(args.home)
-    expected = manifest.load(args.bundle).digest()
+    expected = manifest.load(args.bundle)
     opened = results.open_results(
         Verifier(own, args.test_root),
         args.results,
@@ -87,7 +88,9 @@ def open_(args: Namespace) -> int:
     )
     for note in opened.left_out:
         print(f"stee-seal: left out {note}", file=sys.stderr)
-    print(f"manifest: {expected}\nprotection: {opened.protection}\noutcome: {opened.outcome}")
+    print(
+        f"manifest: {expected.digest()}\nprotection: {opened.protection}\noutcome: {opened.outcome}"
+    )
     if opened.task is not None:
         print(f"array index: {opened.task}")
     return 0 if opened.outcome == "completed" else JOB_UNFINISHED

@@ -15,6 +15,7 @@ from slurm_tee_seal.files import FORMAT, read_small, versioned
 
 FILE = "manifest.toml"
 MAX_PARTS = 18  # the job, the image and 16 data sets; each takes one of the guest's PCI slots
+MAX_NODES = 256
 _HEAD = 'version = "0.1.0"\nalgorithm = "sha256"\n\n[data]\n"manifest.json" = \'\'\'\n'
 _TAIL = "\n'''\n"
 
@@ -37,6 +38,7 @@ class Manifest:
     runs: int
     array: tuple[int, int] | None  # the first and the last index
     disk_scratch: bool
+    nodes: int
 
     def text(self) -> str:
         fields = json.dumps({"format": FORMAT} | dataclasses.asdict(self), indent=1)
@@ -70,6 +72,10 @@ def load(bundle: Path) -> Manifest:
 
 def part_file(bundle: Path, index: int) -> Path:
     return bundle / f"part-{index}"
+
+
+def node_folder(results: Path, rank: int, nodes: int) -> Path:
+    return results / f"node-{rank}" if nodes > 1 else results
 
 
 def split_address(address: str) -> tuple[str, int]:

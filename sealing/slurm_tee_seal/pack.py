@@ -31,6 +31,7 @@ class Job:
     runs: int | None = None
     array: tuple[int, int] | None = None
     disk_scratch: bool = False
+    nodes: int = 1
 
 
 def _read_script(path: Path) -> bytes:
@@ -52,6 +53,7 @@ def _check(job: Job) -> None:
     for name in names:
         require(name not in seen and "/" not in name, f"{name!r} can't name an input, or names two")
         seen.add(name)
+    require(job.nodes <= manifest.MAX_NODES, f"a job can have at most {manifest.MAX_NODES} nodes")
     most = manifest.MAX_PARTS - 2
     require(len(job.data) <= most, f"a job can have at most {most} data sets")
     require(job.expires > datetime.now(UTC), f"the expiry, {job.expires:%F %R %Z}, has passed")
@@ -107,6 +109,7 @@ def pack(home: Home, job: Job, output: Path) -> Manifest:
             runs=job.runs or (job.array[1] - job.array[0] + 1 if job.array else 1),
             array=job.array,
             disk_scratch=job.disk_scratch,
+            nodes=job.nodes,
         )
         (draft / manifest.FILE).write_text(packed.text())
         home.approve(packed)

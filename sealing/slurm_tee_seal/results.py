@@ -14,12 +14,25 @@ from jwcrypto.common import JWException
 from slurm_tee_seal import age, archive, parts
 from slurm_tee_seal.errors import SealError, parsing, require
 from slurm_tee_seal.files import canonical, new_folder, read_small, versioned
+from slurm_tee_seal.manifest import Manifest, node_folder
 from slurm_tee_seal.snp.measurement import parse_shape
 from slurm_tee_seal.snp.report import Report
-from slurm_tee_seal.verifier import Verifier
+from slurm_tee_seal.verifier import NOT_PROTECTED, Verifier
 
 RECEIPT = "receipt.json"
 RESULTS = "results.age"
+_WORST_FIRST = ("failed", "stopped", "completed")
+
+
+@dataclass
+class Claims:
+    manifest: str
+    task: int | None
+    node: int
+    peers: str  # the digest of the nodes' WireGuard keys, which tells runs apart; empty for one
+    outcome: str
+    sha256: str
+    size: int
 
 
 @dataclass
@@ -45,37 +58,55 @@ def _signed_claims(receipt: dict[str, Any]) -> dict[str, Any]:
     return claims
 
 
-def open_results(
-    verifier: Verifier, folder: Path, expected: str, identity: Path, output: Path
-) -> Opened:
-    """`expected` is the digest of the manifest that the results must be of."""
+def _verify(verifier: Verifier, folder: Path, expected: str, rank: int) -> tuple[Claims, str]:
+    """What the guest signed, and its protection."""
     file = folder / RECEIPT
     require(file.exists(), f"{folder} has no {RECEIPT}: the job did not finish sending its results")
     with parsing(file):
         receipt = versioned(read_small(file), file)
         report = Report(base64.urlsafe_b64decode(receipt["report"] + "=="))
-        manifest, protection = verifier.check(
-            report, parse_shape(receipt["shape"]), datetime.now(UTC)
-        )
+        shape = parse_shape(receipt["shape"])
+        manifest, protection = verifier.check(report, shape, datetime.now(UTC))
         require(manifest.digest() == expected, "the results are those of another manifest")
         bound = report.raw("report_data") == key_binding(receipt["key"])
         require(bound, "the receipt's key is not the one that its report vouches for")
-        claims = _signed_claims(receipt)
-        require(claims["manifest"] == expected, "the receipt names another manifest")
-        opened = Opened(protection, claims["outcome"], claims["task"], [])
-        size, digest = claims["size"], claims["sha256"]
-
+        claims = Claims(**_signed_claims(receipt))
+    require(claims.manifest == expected, "the receipt names another manifest")
+    require(claims.node == rank, f"{folder} holds the results of node {claims.node}")
     found = (folder / RESULTS).stat().st_size
-    require(found == size, f"{folder / RESULTS} has {found} bytes, and its receipt says {size}")
-    # One pass, so that the bytes that were checked are the ones that were decrypted.
-    with new_folder(output, 0o700) as draft, parts.progress_bar("decrypting", size) as bar:
-        decrypted = age.decrypt(
-            folder / RESULTS,
-            identity,
-            lambda pipe: opened.left_out.extend(archive.extract(pipe, draft)),
-            bar.update,
+    require(
+        found == claims.size,
+        f"{folder / RESULTS} has {found} bytes, and its receipt says {claims.size}",
+    )
+    return claims, protection
+
+
+def _decrypt(file: Path, claims: Claims, identity: Path, output: Path) -> list[str]:
+    """One pass, so that the bytes that were checked are the ones that were decrypted."""
+    left_out: list[str] = []
+    output.mkdir(exist_ok=True)
+    with parts.progress_bar("decrypting", claims.size) as bar:
+        digest = age.decrypt(
+            file, identity, lambda pipe: left_out.extend(archive.extract(pipe, output)), bar.update
         )
-        require(
-            decrypted == digest, f"{folder / RESULTS} is not the file that the guest signed for"
-        )
+    require(digest == claims.sha256, f"{file} is not the file that the guest signed for")
+    return left_out
+
+
+def open_results(
+    verifier: Verifier, folder: Path, expected: Manifest, identity: Path, output: Path
+) -> Opened:
+    nodes = verifier.home.approved(expected.digest()).nodes
+    sources = [node_folder(folder, rank, nodes) for rank in range(nodes)]
+    verified = [_verify(verifier, each, expected.digest(), n) for n, each in enumerate(sources)]
+    signed = [claims for claims, _ in verified]
+    runs = {(claims.task, claims.peers) for claims in signed}
+    require(len(runs) == 1, "the nodes' results are from different runs")
+    protection = min((protection for _, protection in verified), key=lambda p: p != NOT_PROTECTED)
+    outcome = min((claims.outcome for claims in signed), key=_WORST_FIRST.index)
+    opened = Opened(protection, outcome, signed[0].task, [])
+    with new_folder(output, 0o700) as draft:
+        for source, claims in zip(sources, signed, strict=True):
+            target = node_folder(draft, claims.node, nodes)
+            opened.left_out += _decrypt(source / RESULTS, claims, identity, target)
     return opened

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from labkit.layout import ADDRESS, CACHE
 from sealing import rig
 
-PROGRAMS = ("bash", "bwa", "cat", "dd", "grep", "ls", "sleep")
+PROGRAMS = ("bash", "bwa", "cat", "dd", "grep", "ls", "perl", "sleep")
 
 
 def kernel_package():

@@ -22,7 +22,9 @@ class Site:
     def program(self):
         """The guest's program under the sanitizers, with machine.c of the tests."""
         sources = (rig.CHECKOUT / "guest/sealed").glob("*.c")
-        sources = [file for file in sources if file.name not in ("machine.c", "disks.c")]
+        sources = [
+            file for file in sources if file.name not in ("machine.c", "disks.c", "network.c")
+        ]
         sources += ["tests/sealing/machine.c", "guest/channel/io.c"]
         flags = ["-D_GNU_SOURCE", "-I.", "-fsanitize=address,undefined", "-fno-sanitize-recover"]
         argv = ["gcc", *flags, *sources, *LIBRARIES, "-o", self.folder / "init"]

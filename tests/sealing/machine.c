@@ -1,7 +1,7 @@
 /*
- * Stands in for machine.c and disks.c, so that the rest of a sealed guest's program runs in a PID
- * and mount namespace, with no boot. The port is its stdin, and a disk is the file disk-N. A
- * verified disk is the folder named after its root hash, so dm-verity is not tested here.
+ * Stands in for machine.c, disks.c and network.c, so that the rest of a sealed guest's program runs
+ * in a PID and mount namespace, with no boot. The port is its stdin, and a disk is the file disk-N.
+ * A verified disk is the folder named after its root hash, so dm-verity is not tested here.
  */
 #include "guest/sealed/stage.h"
 
@@ -54,4 +54,19 @@ void disk_mount_scratch(size_t index, bool on_disk, const char *folder)
 
 void disk_check_scratch(void)
 {
+}
+
+/* A made-up key, and no tunnel. */
+json_t *network_make_key(void)
+{
+    unsigned char key[DIGEST_SIZE];
+    char hex[HEX_DIGEST_SIZE];
+    must(getentropy(key, sizeof key) == 0, "make a key");
+    put_hex(hex, key, sizeof key);
+    return json_string(hex);
+}
+
+void network_join(const struct manifest *manifest, const json_t *keys)
+{
+    (void)manifest, (void)keys;
 }

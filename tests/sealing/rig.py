@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import io
+import itertools
 import json
 import re
 import shutil
@@ -87,14 +88,13 @@ class Owner:
         self.test_root = site.authority / "chain.pem"
         self.address = None
         self.verified = {parts.load(site.image)[0].digest: site.root}
-        self._count = 0
+        self._count = itertools.count()
         must_seal("init", "--home", self.home, "--broker", broker)
 
     def new(self, name):
-        self._count += 1
         return (
             self.shared if name in ("bundle", "data") else self.folder
-        ) / f"{name}-{self._count}"
+        ) / f"{name}-{next(self._count)}"
 
     def try_pack(self, script, *options):
         file, bundle = self.new("script"), self.new("bundle")
@@ -130,7 +130,7 @@ class Owner:
         xml = DOMAIN.format(system, (system / "cmdline").read_text(), host_data)
         return authority.Authority(self.site.authority, authority.launch_of(xml) | fields)
 
-    def run(self, bundle, *, text=None, task=None, reporter=None, meanwhile=None):
+    def run(self, bundle, *, text=None, task=None, reporter=None, meanwhile=None, **start):
         """Plays the host. `text` is the manifest that it hands to the guest."""
         guest, results = self.new("guest"), self.new("results")
         guest.mkdir()
@@ -147,7 +147,7 @@ class Owner:
         with far:
             process = subprocess.Popen(argv, stdin=far, cwd=guest)
         host = carrier.Carrier(
-            near, {"manifest": text or own, "task": task}, self.address, reporter
+            near, {"manifest": text or own, "task": task} | start, self.address, reporter
         )
         ran = SimpleNamespace(results=results, outcome=None, refusal="", guest=guest)
         with process, near, ThreadPoolExecutor() as pool:

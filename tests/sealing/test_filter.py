@@ -26,6 +26,7 @@ def ctld(request, tmp_path_factory):
     [
         {},
         {"tee": "sev"},
+        {"min_nodes": 2},
         {"partition": "plain,sev,sgx,snp"},
         {"sensitivity": "low"},
         {"sensitivity": "restricted"},
@@ -47,7 +48,6 @@ def test_a_sealed_job_goes_to_snp(ctld, job):
         ({"tee_sealed": "b", "sensitivity": "enclave"}, "no partition open to you satisfies"),
         ({"tee_sealed": "b", "partition": "sev"}, "does not satisfy --tee-sealed"),
         ({"tee_sealed": "b", "tee": "none"}, "no partition open to you satisfies"),
-        ({"tee_sealed": "b", "min_nodes": 2}, "a sealed job runs on only one node"),
         ({"tee_sealed": "b", "tee_image": "a.sif"}, "brings its own image"),
         ({"script": "#!/bin/sh\n#SBATCH --tee-sealed=b\n", "environment": {}}, "did not arrive"),
     ],

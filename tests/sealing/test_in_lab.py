@@ -145,6 +145,7 @@ def test_a_mistake_fails_the_job_with_its_cause_before_any_run_is_used(lab, owne
         "is no bundle": submit(lab, "nowhere"),
         "Permission denied": submit(lab, closed),
         "submit it with --array, within 1-3": submit(lab, owner.pack("true", "--array", "1-3")),
+        "packed for --nodes=2": submit(lab, owner.pack("true", "--nodes", "2")),
         "submit it with --tmp": submit(lab, owner.pack("true", "--disk-scratch")),
         "is for a whole job": lab.submit(f"srun --tee-sealed={closed} touch stub-ran"),
     }
@@ -193,6 +194,46 @@ def test_an_array_task_at_its_time_limit_gives_its_results_from_scratch(lab, own
     assert (opened.output / "stdout").read_text() == "task 8 saved\n"
     assert (opened.output / "work/kept").read_text() == f"{marker}\n"
     lab.assert_no_leaks(array)
+
+
+TWO_NODES = """#!/bin/bash
+echo $(ls /sys/class/net)
+(: >/dev/udp/198.18.0.2/9) 2>/dev/null || echo no way out
+if [ $SLURM_NODEID = 0 ]; then
+    perl -e 'socket S, 2, 1, 0; bind S, pack "Snx12", 2, 7000; listen S, 1; accept C, S; print <C>'
+else
+    trap 'echo saved; exit' TERM
+    until echo $SECRET >/dev/tcp/${SLURM_TEE_NODES%% *}/7000; do sleep 1; done 2>/dev/null
+    sleep $1 & wait
+fi
+"""
+
+
+@pytest.mark.slow
+def test_two_nodes_talk_only_through_the_tunnel_and_both_give_results(lab, owner):
+    secret = os.urandom(12).hex()
+    options = ["--nodes", "2", "--env", f"SECRET={secret}"]
+    bundle = owner.pack(TWO_NODES, "3", *options, "--array", "5-5")
+    job = submit(lab, bundle, "--nodes=2", "--array=5").wait()
+    assert job.state == "COMPLETED", job.stderr
+    opened = owner.open(job.folder / f"slurm-{job.id}_5.sealed", bundle)
+    assert "outcome: completed\narray index: 5" in opened.stdout, opened.stderr
+
+    bundle = owner.pack(TWO_NODES, "1000", *options)
+    job = submit(lab, bundle, "--nodes=2")
+    first = results_of(job) / "node-0/ended"
+    wait_for(lambda: first.exists() or job.ended(), "the first node's script to end", 280)
+    assert job.state == "RUNNING", job.stderr
+    job.cancel().wait()
+    opened = owner.open(results_of(job), bundle)
+    assert "outcome: stopped" in opened.stdout, opened.stderr
+    for rank, last in enumerate([secret, "saved"]):
+        lines = (opened.output / f"node-{rank}/stdout").read_text().splitlines()
+        assert lines == ["lo wg0", "no way out", last]
+    attested = [d for d in owner.decisions() if "wireguard_key" in d]
+    assert sorted((d["node"], d["run"]) for d in attested[-2:]) == [(0, 1), (1, 1)]
+    assert search(lab, {"secret": secret}) == {}
+    lab.assert_no_leaks(job)
 
 
 def scratch_disk(lab):

@@ -21,6 +21,7 @@ MODULES = {
     "port": ("virtio_pci", "virtio_console"),
     "base": ("virtio_blk", "sha256_ssse3", "dm_verity", "squashfs"),
     "snp": ("aesni_intel", "ghash_generic", "gcm", "sev_guest"),
+    "mesh": ("virtio_net", "wireguard"),
     "scratch": ("aegis128", "aegis128_aesni", "dm_integrity", "dm_crypt"),
 }
 CMDLINE = (
@@ -54,7 +55,8 @@ def _compile(source: Path, program: Path) -> None:
         raise UserError(f"{source} has no guest/sealed; name slurm-tee's sources with --source")
     flags = ["-std=gnu11", "-O2", "-s", "-D_GNU_SOURCE", "-D_FORTIFY_SOURCE=2", "-I."]
     flags += ["-fstack-protector-strong", "-Wl,-z,relro"]
-    _run("gcc", *flags, *sources, "guest/channel/io.c", *LIBRARIES, "-o", program, cwd=source)
+    sources += ["guest/agent/mesh.c", "guest/channel/io.c"]
+    _run("gcc", *flags, *sources, *LIBRARIES, "-o", program, cwd=source)
 
 
 def _libraries(*programs: str | Path) -> list[str]:

@@ -13,6 +13,7 @@ from typing import Any
 from jwcrypto import jwe, jwk, jwt
 from jwcrypto.common import JWException
 
+from slurm_tee_seal.broker.groups import Groups, Member, parse_member
 from slurm_tee_seal.broker.ledger import Ledger
 from slurm_tee_seal.errors import SealError, parsing, require
 from slurm_tee_seal.files import canonical
@@ -23,6 +24,7 @@ from slurm_tee_seal.verifier import Verifier
 
 VERSION = "0.4.0"
 KEY_PATH = "/kbs/v0/resource/default/sealed/"
+PEERS = "peers"  # in place of a digest: the WireGuard keys of the guest's run
 KEY_WRAP = "ECDH-ES+A256KW"
 SESSION_SECONDS = 300
 MAX_SESSIONS = 65536
@@ -39,6 +41,7 @@ class Challenge:
 class Grant:
     manifest: Manifest
     key: jwk.JWK
+    member: Member | None
 
 
 class _Sessions:
@@ -78,6 +81,7 @@ class Broker:
         self.home = verifier.home
         self.ledger = Ledger(self.home.path)
         self._sessions = _Sessions()
+        self._groups = Groups()
         self._token_key = jwk.JWK.from_pem(self.home.credentials.read_bytes())
 
     def auth(self, request: Json) -> tuple[str, Json]:
@@ -94,6 +98,18 @@ class Broker:
         require(not self.home.is_revoked(manifest.digest()), "the owner has revoked the manifest")
         in_date = datetime.now(UTC) < datetime.fromisoformat(manifest.expires)
         require(in_date, f"the manifest expired at {manifest.expires}")
+
+    def _take_run(self, manifest: Manifest) -> int:
+        if run := self.ledger.take_run(manifest.digest(), manifest.runs):
+            return run
+        raise SealError(f"the manifest's runs are used up: it allows {manifest.runs}")
+
+    def _secret(self, grant: Grant, name: str) -> str:
+        if name == PEERS and grant.member:
+            return json.dumps(self._groups.keys(grant.member, grant.manifest.nodes))
+        listed = any(part.kind == "age" and part.digest == name for part in grant.manifest.parts)
+        require(listed, "the manifest is not approved for this data")
+        return self.home.key(name)
 
     def attest(self, session: str, attestation: Json, facts: Json) -> Json:
         challenge = self._sessions.get(session, remove=True)
@@ -121,25 +137,28 @@ class Broker:
         require(report.raw("report_data") == binding, "the report is not for this nonce and key")
         require(init_data == manifest.digest(), "the init-data is not the launch's HOST_DATA")
         self._check_in_force(manifest)
-        facts["run"] = self.ledger.take_run(manifest.digest(), manifest.runs)
-        require(facts["run"], f"the manifest's runs are used up: it allows {manifest.runs}")
+        member = None
+        if manifest.nodes > 1:
+            member = parse_member(manifest, bound["additional-evidence"])
+            facts |= {"node": member.rank, "wireguard_key": member.key}
+            facts["run"] = self._groups.join(member, lambda: self._take_run(manifest))
+        else:
+            facts["run"] = self._take_run(manifest)
 
-        self._sessions.put(session, Grant(manifest, key))
+        self._sessions.put(session, Grant(manifest, key, member))
         claims = {"exp": int(time.time()) + SESSION_SECONDS, "tee-pubkey": runtime["tee-pubkey"]}
         claims |= {name: facts[name] for name in ("manifest", "measurement", "protection")}
         token = jwt.JWT(header={"alg": "ES256", "typ": "JWT"}, claims=claims)
         token.make_signed_token(self._token_key)
         return {"token": token.serialize()}
 
-    def resource(self, session: str, digest: str, facts: Json) -> Json:
+    def resource(self, session: str, name: str, facts: Json) -> Json:
         grant = self._sessions.get(session, remove=False)
         if not isinstance(grant, Grant):
             raise SealError("the session has not attested, or is too old")
         facts["manifest"] = grant.manifest.digest()
-        listed = any(part.kind == "age" and part.digest == digest for part in grant.manifest.parts)
-        require(listed, "the manifest is not approved for this data")
         self._check_in_force(grant.manifest)
-        sealed = jwe.JWE(self.home.key(digest), json.dumps({"alg": KEY_WRAP, "enc": "A256GCM"}))
+        sealed = jwe.JWE(self._secret(grant, name), json.dumps({"alg": KEY_WRAP, "enc": "A256GCM"}))
         sealed.add_recipient(grant.key)
         # The compact form has the ephemeral key in the protected header, as Trustee's answer does.
         names = ("protected", "encrypted_key", "iv", "ciphertext", "tag")

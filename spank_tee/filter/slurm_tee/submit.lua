@@ -91,11 +91,9 @@ local function positive(minutes)
   return minutes and minutes > 0 and minutes or nil
 end
 
-local function unsealable(job_desc, options)
-  if job.needs_several_nodes(job_desc) then
-    return "a sealed job runs on only one node"
-  elseif options.tee_image or options.tee_ports then
-    return "a sealed job brings its own image and has no network; drop --tee-image and --tee-ports"
+local function unsealable(options)
+  if options.tee_image or options.tee_ports then
+    return "a sealed job brings its own image and opens no port; drop --tee-image and --tee-ports"
   end
 end
 
@@ -118,7 +116,7 @@ local function read_request(site, job_desc, options, wanted, chosen)
     time = tonumber(earlier.time or "") or positive(job.number(job_desc.time_limit)),
     time_min = tonumber(earlier.time_min or "") or positive(job.number(job_desc.time_min)),
     unsupported = component and "heterogeneous jobs can't run in a TEE; submit each part as a job"
-      or options.tee_sealed and unsealable(job_desc, options)
+      or options.tee_sealed and unsealable(options)
       or resources.unsupported(job_desc),
     tied = job_desc.req_nodes
       or job_desc.features

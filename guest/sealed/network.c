@@ -1,0 +1,124 @@
+/*
+ * The network of a job on several nodes. The card, which the host can write to, stays in the first
+ * network namespace with WireGuard's socket. The job gets another, with only the tunnel in it.
+ */
+#include "stage.h"
+
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <linux/rtnetlink.h>
+#include <net/if.h>
+#include <net/route.h>
+#include <openssl/crypto.h>
+#include <sched.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+
+#include "guest/agent/mesh.h"
+#include "guest/channel/scope.h"
+
+/* As in prolog-epilog/sev/domain.h. */
+#define CARD "eth0"
+#define GATEWAY (198U << 24 | 18U << 16 | 2U)
+#define TUNNEL_PORT 51820
+
+static struct sockaddr address_of(uint32_t number)
+{
+    union {
+        struct sockaddr any;
+        struct sockaddr_in in;
+    } address = {.in = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(number)}};
+    return address.any;
+}
+
+static void configure(unsigned long request, void *argument)
+{
+    AUTO_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    must(ioctl(fd, request, argument) == 0, "set up the network");
+}
+
+static void bring_up(const char *device, uint32_t address, uint32_t mask)
+{
+    struct ifreq request = {.ifr_addr = address_of(address)};
+    snprintf(request.ifr_name, sizeof request.ifr_name, "%s", device);
+    configure(SIOCSIFADDR, &request);
+    request.ifr_netmask = address_of(mask);
+    configure(SIOCSIFNETMASK, &request);
+    request.ifr_flags = IFF_UP;
+    configure(SIOCSIFFLAGS, &request);
+}
+
+void network_loopback(void)
+{
+    bring_up("lo", INADDR_LOOPBACK, IN_CLASSA_NET);
+}
+
+json_t *network_make_key(void)
+{
+    uint8_t key[KEY_SIZE];
+    char hex[2 * KEY_SIZE + 1];
+    load_modules("mesh");
+    must(mesh_create(TUNNEL_PORT, key), "start WireGuard");
+    put_hex(hex, key, sizeof key);
+    return json_string(hex);
+}
+
+/* The key is the broker's word. The endpoint is the host's, and a false one only loses packets. */
+static void add_peer(size_t rank, const json_t *key, json_t *endpoint)
+{
+    struct peer peer = {.address.s_addr = htonl(FIRST_NODE_ADDRESS + rank)};
+    const char *address;
+    int port;
+    size_t size = 0;
+    if (!json_is_string(key) || json_unpack(endpoint, "[si]", &address, &port) ||
+        !OPENSSL_hexstr2buf_ex(peer.key, KEY_SIZE, &size, json_string_value(key), '\0') ||
+        size != KEY_SIZE || !inet_aton(address, &peer.endpoint.sin_addr))
+        give_up("node %zu has no key or no address", rank);
+    peer.endpoint.sin_family = AF_INET;
+    peer.endpoint.sin_port = htons(port);
+    must(mesh_add_peer(&peer), "add a node to the job's network");
+}
+
+/* Leaves this process in a new namespace, with the tunnel. */
+static void take_tunnel_away(void)
+{
+    AUTO_CLOSE int outer = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
+    struct {
+        struct nlmsghdr head;
+        struct ifinfomsg link;
+        struct rtattr attribute;
+        uint32_t pid;
+    } request = {{sizeof request, RTM_SETLINK, NLM_F_REQUEST, 0, 0},
+                 {.ifi_index = (int)if_nametoindex(MESH_DEVICE)},
+                 {RTA_LENGTH(sizeof request.pid), IFLA_NET_NS_PID},
+                 getpid()};
+    must(unshare(CLONE_NEWNET) == 0 && send(outer, &request, sizeof request, 0) > 0 &&
+             if_nametoindex(MESH_DEVICE) > 0,
+         "give the job a network of its own");
+    /* sysfs shows the devices of the namespace that mounted it. */
+    must(umount("/sys") == 0 &&
+             mount("sys", "/sys", "sysfs", MS_NOSUID | MS_NODEV | MS_RDONLY, NULL) == 0,
+         "mount /sys");
+}
+
+void network_join(const struct manifest *manifest, const json_t *keys)
+{
+    uint32_t own = FIRST_NODE_ADDRESS + manifest->rank;
+    bring_up(CARD, own, ~0U);
+    struct rtentry route = {.rt_dst = address_of(GATEWAY),
+                            .rt_genmask = address_of(~0U),
+                            .rt_flags = RTF_UP,
+                            .rt_dev = CARD};
+    configure(SIOCADDRT, &route);
+    route.rt_gateway = route.rt_dst;
+    route.rt_dst = route.rt_genmask = address_of(0);
+    route.rt_flags |= RTF_GATEWAY;
+    configure(SIOCADDRT, &route);
+    for (int rank = 0; rank < manifest->nodes; rank++)
+        if (rank != manifest->rank)
+            add_peer(rank, json_array_get(keys, rank), json_array_get(manifest->endpoints, rank));
+    take_tunnel_away();
+    network_loopback();
+    bring_up(MESH_DEVICE, own, IN_CLASSB_NET);
+}
