@@ -8,7 +8,7 @@
 #include "guest/channel/environment.h"
 #include "guest/channel/scope.h"
 
-static bool proxied;
+static char *proxied; /* see ENV_PROXIED */
 
 /* This process has been loaded, so the guest's LD_PRELOAD and its kin can be the job's again. */
 static int release_held_variables(void)
@@ -26,11 +26,15 @@ static int release_held_variables(void)
 
 int submit_init(void)
 {
-    proxied = getenv(ENV_PROXIED) != NULL;
+    proxied = getenv(ENV_PROXIED) ? strdup(getenv(ENV_PROXIED)) : NULL;
     unsetenv(ENV_PROXIED);
     /* A requeued job's count would pass for that of the job it submits. */
     if (spank_context() == S_CTX_ALLOCATOR)
         unsetenv("SLURM_RESTART_COUNT");
+    /* Ours, for the steps of a TEE job. In a job that it submits, it would take away their GPUs. */
+    const char *gres = getenv("SLURM_GRES");
+    if (spank_context() == S_CTX_ALLOCATOR && proxied && gres && strcmp(gres, "none") == 0)
+        unsetenv("SLURM_GRES");
     return proxied ? release_held_variables() : 0;
 }
 
@@ -43,6 +47,24 @@ static const char *first_given(const char *const *names)
         if (!options || !is_set || is_set(options, *names))
             return *names;
     return NULL;
+}
+
+/* Slurm opens these files itself, on the host. */
+static bool check_files(void)
+{
+    static const char *const names[] = {"input", "output", "error", "bcast"};
+    void *options = dlsym(RTLD_DEFAULT, "opt");
+    /* Slurm's own allocator owns the answer, and srun is short-lived. */
+    const char *(*get)(void *, const char *) = dlsym(RTLD_DEFAULT, "slurm_option_get");
+    for (size_t i = 0; options && get && i < COUNT_OF(names); i++) {
+        const char *path = get(options, names[i]);
+        if (path && is_private_path(path, proxied)) {
+            slurm_error("tee: --%s can't reach %s, which is the job's own; use a shared folder",
+                        names[i], path);
+            return false;
+        }
+    }
+    return true;
 }
 
 static bool is_protected(void)
@@ -59,6 +81,8 @@ static int mark_host_options(void)
         slurm_error("tee: --%s would run outside the job's guest; run it from the script", here);
         return -1;
     }
+    if (proxied && !check_files())
+        return -1;
     const char *there =
         first_given((const char *[]){"task-epilog", "container", "task-prolog", NULL});
     /* The node refuses them too, but then srun 22.05 says that all went well. */

@@ -6,7 +6,6 @@
 /* The guest's own files. /dev is the one folder that every host has and that no job needs. */
 #define OWN_DIR "/dev/.tee"
 #define COMMAND_SOCKET OWN_DIR "/commands"
-#define HOST_TMP OWN_DIR "/host-tmp"
 #define PRIVATE_DIR OWN_DIR "/private"
 #define PRIVATE_TMP PRIVATE_DIR "/tmp"
 

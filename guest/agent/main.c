@@ -32,6 +32,8 @@ static void start_system(void)
     write_text("/proc/sys/kernel/modprobe", "\n");
     /* Programs reserve far more than they use. The node allows that by its own, larger, memory. */
     write_text("/proc/sys/vm/overcommit_memory", "1");
+    /* In the working folder, a core dump would hand the host all of the task's memory. */
+    write_text("/proc/sys/kernel/core_pattern", PRIVATE_TMP "/core.%e.%p");
     load_modules(".");
 }
 

@@ -78,7 +78,7 @@ void replace_files(const struct frame *fields)
 /* At their usual paths, so that PATH stays as it is and full paths work too. */
 static void replace_slurm_commands(const struct frame *setup)
 {
-    static const char *const commands[] = {PROXIED_COMMANDS, "salloc", "sattach", "scrontab"};
+    static const char *const commands[] = {REPLACED_COMMANDS};
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
         AUTO_FREE char *path = format_text("%s/%s", setup_text(setup, "slurm_bin"), commands[i]);
         if (!mount_bind(STAND_IN, path) && errno != ENOENT)

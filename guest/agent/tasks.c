@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/time.h>
+#include <sys/wait.h>
 
 #include "guest/channel/runner.h"
 #include "guest/channel/scope.h"
@@ -42,7 +43,7 @@ static void become(uint32_t session, struct exec_request *request)
     dprintf(STDERR_FILENO, "tee: can't confine the task in the guest: %m\n");
 }
 
-static void finish(uint32_t session, struct buffer *notice, struct buffer *port)
+static void finish(uint32_t session, int *status, struct buffer *notice, struct buffer *port)
 {
     uint64_t killed = cgroups_remove(session);
     if (killed > 0) {
@@ -54,6 +55,9 @@ static void finish(uint32_t session, struct buffer *notice, struct buffer *port)
                 ? "; raise --mem"
                 : " and /tmp; raise --mem, or put /tmp on a disk with --tmp");
         add_line(notice, text);
+        /* Natively, too, the step fails even if its script carried on. */
+        if (*status == 0)
+            *status = W_EXITCODE(1, 0);
     }
     /* A step that follows hard on the last is not kept waiting for this. */
     static int64_t reported_ms = -USAGE_INTERVAL_MS;

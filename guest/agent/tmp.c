@@ -1,14 +1,18 @@
 /*
  * The guest's /tmp. What the job creates directly in it stays private. What the host
- * had there when the job began is mounted into it, and stays the host's.
+ * had there when the job began can be read there. Only the job's own folder can be written.
  */
 #include "agent.h"
 
 #include <dirent.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
 
 #include "guest/channel/scope.h"
+
+#define HOST_TMP OWN_DIR "/host-tmp"
+#define HOST_INPUTS OWN_DIR "/host-inputs" /* the same, read-only */
 
 static void cover(const char *path, const char *private)
 {
@@ -20,21 +24,25 @@ void make_private_tmp(void)
 {
     if (mkdir(HOST_TMP, 0755) || !mount_bind("/tmp", HOST_TMP))
         fail("can't reach the host's /tmp: %m");
+    if (mkdir(HOST_INPUTS, 0755) || !mount_bind("/tmp", HOST_INPUTS) ||
+        mount(NULL, HOST_INPUTS, NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NODEV,
+              NULL))
+        fail("can't protect the host's /tmp: %m");
     cover("/tmp", PRIVATE_TMP);
 }
 
 /* A link costs no trip to the host, so a node's crowded /tmp does not slow the start. */
 static void show_as_link(const char *name)
 {
-    AUTO_FREE char *source = format_text(HOST_TMP "/%s", name);
+    AUTO_FREE char *source = format_text(HOST_INPUTS "/%s", name);
     AUTO_FREE char *target = format_text("/tmp/%s", name);
     if (symlink(source, target))
         return;
 }
 
-static void show_as_mount(const char *name)
+static void show_as_mount(const char *view, const char *name)
 {
-    AUTO_FREE char *source = format_text(HOST_TMP "/%s", name);
+    AUTO_FREE char *source = format_text("%s/%s", view, name);
     AUTO_FREE char *target = format_text("/tmp/%s", name);
     struct stat host;
     if (stat(source, &host) == 0 &&
@@ -62,16 +70,13 @@ static void cover_tmpdir(const struct exec_request *request)
 
 bool show_host_tmp(const struct frame *setup, const struct exec_request *request)
 {
-    const char *folder = request->folder;
-    if (strcmp(folder, "/tmp") == 0)
+    const char *shared = setup_text(setup, "tmp_shared");
+    if (strcmp(shared, "/tmp") == 0)
         return !mount_bind(HOST_TMP, "/tmp");
-    if (strncmp(folder, "/tmp/", strlen("/tmp/")) == 0) {
-        const char *top = folder + strlen("/tmp/");
-        AUTO_FREE char *name = strndup(top, strcspn(top, "/"));
-        show_as_mount(name);
-    }
+    if (*shared)
+        show_as_mount(HOST_TMP, shared + strlen("/tmp/"));
     for (const char *name = NULL; (name = field_get(setup, "tmp_own", name));)
-        show_as_mount(name);
+        show_as_mount(HOST_INPUTS, name);
     for (const char *name = NULL; (name = field_get(setup, "tmp_other", name));)
         show_as_link(name);
     cover_tmpdir(request);

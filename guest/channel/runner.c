@@ -152,7 +152,7 @@ static void finish_session(struct runner *runner, struct session *session)
 {
     struct buffer notice = {0};
     if (runner->ops->finish)
-        runner->ops->finish(session->id, &notice, &runner->out);
+        runner->ops->finish(session->id, &session->status, &notice, &runner->out);
     send_notice(runner, session, &notice);
     frame_put(&runner->out, FRAME_EXIT, session->id, &session->status, sizeof(int32_t));
     free_session(session);

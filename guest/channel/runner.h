@@ -10,8 +10,8 @@ struct runner_ops {
     /* The rest may be NULL. */
     /* Before the fork. Text put in `notice` goes to the session's stderr. */
     void (*prepare)(uint32_t session, const struct exec_request *request, struct buffer *notice);
-    /* After the process and its output have ended. */
-    void (*finish)(uint32_t session, struct buffer *notice, struct buffer *port);
+    /* After the process and its output have ended. It may change the wait status. */
+    void (*finish)(uint32_t session, int *status, struct buffer *notice, struct buffer *port);
     void (*signal_others)(uint32_t session, pid_t first, int number);
     void (*freeze)(uint32_t session, bool frozen);
     /* A frame of session 0. */

@@ -97,6 +97,8 @@ ssize_t describe_entry(struct node *parent, const char *name, int fd, struct fus
     unsigned lifetime = S_ISDIR(file.st_mode) ? FOLDER_NAME_MS : 0;
     if (is_settled(&file) && parent->settled)
         lifetime = SETTLED_MS;
+    if (node->pinned)
+        lifetime = UINT_MAX;
     *out = (struct fuse_entry_out){.nodeid = node->id,
                                    .entry_valid = lifetime / 1000,
                                    .attr_valid = attributes.attr_valid,

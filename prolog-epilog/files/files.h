@@ -57,6 +57,7 @@ struct node {
     int folder_fd;   /* kept for recently used folders, or -1 */
     GSList *handles; /* of struct handle */
     struct stamp reported, opened;
+    bool pinned;              /* see node_pin */
     _Atomic bool settled;     /* the guest was allowed to remember it for long */
     _Atomic bool page_cached; /* the guest may hold pages of it */
 };
@@ -78,6 +79,13 @@ void node_forget(uint64_t id, uint64_t lookups);
 int node_open(struct node *node);
 /* The same for a child. With `mount`, it sets off the automounter. */
 int child_open(int folder, const char *name, bool mount);
+/*
+ * Keeps the path, and the folders above it, what they are now. The guest lays a mount over it, and
+ * would drop that if the name ever led elsewhere. Call it before serving.
+ */
+void node_pin(const char *path);
+/* As child_open, but a pinned name gives its pinned file. */
+int entry_open(const struct node *parent, int folder, const char *name, bool mount);
 /* Counts one more lookup of the file behind `fd`. */
 struct node *node_learn(struct node *parent, const char *name, int fd, const struct stat *file);
 /* Notes that whatever is now called `name` got that name. */

@@ -20,7 +20,7 @@ void adopt_umask(uint32_t mask)
 
 static ssize_t reply_with_entry(const struct call *call, int folder)
 {
-    AUTO_CLOSE int fd = child_open(folder, call->names[0], true);
+    AUTO_CLOSE int fd = entry_open(call->node, folder, call->names[0], true);
     return describe_entry(call->node, call->names[0], fd, (void *)call->reply);
 }
 
@@ -143,7 +143,7 @@ static void describe_listed(struct node *parent, int folder, const struct dirent
 {
     if (!parent->settled || strcmp(listed->d_name, ".") == 0 || strcmp(listed->d_name, "..") == 0)
         return;
-    AUTO_CLOSE int fd = child_open(folder, listed->d_name, false);
+    AUTO_CLOSE int fd = entry_open(parent, folder, listed->d_name, false);
     struct statfs filesystem;
     if (fd >= 0 && (listed->d_type == DT_REG || listed->d_type == DT_LNK ||
                     (fstatfs(fd, &filesystem) == 0 && filesystem.f_type != AUTOFS_SUPER_MAGIC)))

@@ -16,11 +16,18 @@
 
 GMutex files_mutex;
 
+struct pin {
+    const struct node *parent;
+    char *name;
+    int fd;
+};
+
 static struct {
     GHashTable *by_id, *by_identity, *handles;
     uint64_t last_node, last_handle;
     struct node *kept[KEPT_FOLDERS];
     size_t next_kept;
+    GSList *pins; /* of struct pin */
 } table;
 
 struct fd_path fd_path(int fd)
@@ -230,6 +237,39 @@ void node_renamed(struct node *parent, int folder, const char *name)
     if (node)
         place(node, parent, name);
     g_mutex_unlock(&files_mutex);
+}
+
+int entry_open(const struct node *parent, int folder, const char *name, bool mount)
+{
+    for (const GSList *at = parent->pinned ? table.pins : NULL; at; at = at->next) {
+        const struct pin *pin = at->data;
+        if (pin->parent == parent && strcmp(pin->name, name) == 0)
+            return fcntl(pin->fd, F_DUPFD_CLOEXEC, 0);
+    }
+    return child_open(folder, name, mount);
+}
+
+void node_pin(const char *path)
+{
+    AUTO_FREE char *real = realpath(path, NULL);
+    g_auto(GStrv) names = g_strsplit(real ? real + 1 : "", "/", -1);
+    struct node *parent = node_get(FUSE_ROOT_ID);
+    parent->pinned = true;
+    for (char **name = names; *name; name++) {
+        AUTO_CLOSE int folder = node_open(parent);
+        AUTO_CLOSE int fd = entry_open(parent, folder, *name, true);
+        struct stat file;
+        if (fd < 0 || fstat(fd, &file))
+            return;
+        struct node *node = node_learn(parent, *name, fd, &file);
+        if (!node->pinned) {
+            struct pin pin = {parent, g_strdup(*name), steal_fd(&fd)};
+            table.pins = g_slist_prepend(table.pins, g_memdup2(&pin, sizeof pin));
+            handle_add(node, fcntl(pin.fd, F_DUPFD_CLOEXEC, 0));
+            node->pinned = true;
+        }
+        parent = node;
+    }
 }
 
 uint64_t handle_add(struct node *node, int fd)

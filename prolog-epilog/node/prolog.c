@@ -20,6 +20,7 @@ static void record_slurm_facts(struct job *job)
         {"nodes", "SLURM_JOB_NUM_NODES"},
         {"restart", "SLURM_JOB_RESTART_COUNT"},
         {"het_job", "SLURM_HET_JOB_ID"},
+        {"folder", "SLURM_JOB_WORK_DIR"},
         {"slurm_conf", "SLURM_CONF"},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(facts); i++)

@@ -8,7 +8,7 @@
 #include "guest/channel/environment.h"
 #include "guest/channel/runner.h"
 
-static const char *slurm_conf;
+static const char *slurm_conf, *shared;
 
 static bool has_any_prefix(const char *variable, const char *const *prefixes)
 {
@@ -29,7 +29,7 @@ static char **host_environment(char **guest)
         if (!has_any_prefix(*variable, dropped))
             g_strv_builder_add(env, safe);
     }
-    char **result = g_environ_setenv(g_strv_builder_end(env), ENV_PROXIED, "1", TRUE);
+    char **result = g_environ_setenv(g_strv_builder_end(env), ENV_PROXIED, shared, TRUE);
     return *slurm_conf ? g_environ_setenv(result, "SLURM_CONF", slurm_conf, TRUE) : result;
 }
 
@@ -41,8 +41,17 @@ static void become_command(uint32_t session G_GNUC_UNUSED, struct exec_request *
         dprintf(STDERR_FILENO, "tee: %s can't be used inside a guest\n", name);
         return;
     }
+    for (char **word = request->argv; strcmp(name, "sbcast") == 0 && *word; word++) {
+        if (is_private_path(*word, shared)) {
+            dprintf(STDERR_FILENO,
+                    "tee: sbcast can't reach %s, which is the job's own; copy with srun cp\n",
+                    *word);
+            return;
+        }
+    }
     char **env = host_environment(request->env);
-    if (chdir(request->folder)) {
+    if ((strcmp(name, "sbatch") != 0 && is_private_path(request->folder, shared)) ||
+        chdir(request->folder)) {
         if (strcmp(name, "sbatch") == 0 || chdir("/")) {
             dprintf(STDERR_FILENO, "tee: %s exists only in this guest; run sbatch from elsewhere\n",
                     request->folder);
@@ -63,6 +72,8 @@ bool run_commands(const struct part_context *context, GError **error)
     slurm_conf = job_text(context->job, "job", "slurm_conf");
     if (!become_user(context->job, error))
         return false;
+    g_autofree char *own_share = shared_tmp(context->job);
+    shared = own_share;
     struct buffer in = {0};
     return runner_serve(accept_qemu(context->fds[0]), &in,
                         &(struct runner_ops){.become = become_command}) ||

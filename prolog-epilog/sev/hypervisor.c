@@ -11,7 +11,9 @@
 #include "guest/channel/scope.h"
 #include "prolog-epilog/sealed/launch.h"
 
-#define CAPABILITY_CACHE TEE_STATEDIR "/qemu-capabilities"
+/* What QEMU can do changes with a reboot, and with emulation, under which it gets no /dev/sev. */
+#define CAPABILITY_CACHE TEE_RUNDIR "/qemu-capabilities"
+#define EMULATED_CACHE CAPABILITY_CACHE "-emulated"
 #define DRIVER_SETTINGS                                                                            \
     "stdio_handler = \"file\"\nsecurity_driver = \"none\"\nnamespaces = []\nmax_core = 0\n"        \
     "user = \"+%u\"\ngroup = \"+%u\"\ndynamic_ownership = 0\nremember_owner = 0\n"
@@ -164,18 +166,14 @@ static void *follow_suspension(void *argument)
 bool run_hypervisor(const struct part_context *context, GError **error)
 {
     const struct job *job = context->job;
-    /* The service, which is not root, has its folder there too. */
-    mode_t mask = umask(022);
-    g_mkdir_with_parents(TEE_STATEDIR, 0755);
-    umask(mask);
+    const char *cache = job_is_emulated(job) ? EMULATED_CACHE : CAPABILITY_CACHE;
     g_autofree char *key =
         g_compute_checksum_for_string(G_CHECKSUM_SHA256, job_text(job, "guest", "qemu"), -1);
     g_autofree char *copy =
         g_strdup_printf("%s/cache/qemu/capabilities/%s.xml", job_path(job, PRIVATE), key);
     struct hypervisor hypervisor = {.context = context,
                                     .root = job_path(job, PRIVATE),
-                                    .cache =
-                                        open(CAPABILITY_CACHE, O_RDWR | O_CREAT | O_CLOEXEC, 0600),
+                                    .cache = open(cache, O_RDWR | O_CREAT | O_CLOEXEC, 0600),
                                     .cache_copy = copy};
     if (!isolate_hypervisor(job, error))
         return false;

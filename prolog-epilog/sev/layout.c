@@ -3,6 +3,8 @@
 #include <string.h>
 
 #define HUGE_PAGE_MIB 2
+/* For more, libvirt needs an emulated IOMMU, which a confidential guest can't use. */
+#define MAX_VCPUS 255
 
 /* A node can be passed over by giving it a true in `taken`. Returns -1 if none is left. */
 static int nearest_memory(const struct topology *host, unsigned from, const bool *taken)
@@ -147,6 +149,12 @@ struct layout *layout_plan(const struct topology *host, const struct layout_requ
     layout->policy = "interleave";
     layout->threads = 1;
     g_autoptr(GArray) cpus = in_guest_order(host);
+    while (request->memory_mib > 0 && cpus->len > MAX_VCPUS) {
+        unsigned core = g_array_index(cpus, struct host_cpu, cpus->len - 1).core;
+        while (cpus->len > 1 && g_array_index(cpus, struct host_cpu, cpus->len - 1).core == core)
+            g_array_set_size(cpus, cpus->len - 1);
+    }
+    layout->spare_cpus = host->cpus->len - cpus->len;
     layout->cpus = g_array_new(FALSE, FALSE, sizeof(unsigned));
     for (guint i = 0; i < cpus->len; i++)
         g_array_append_val(layout->cpus, g_array_index(cpus, struct host_cpu, i).number);

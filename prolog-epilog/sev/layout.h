@@ -14,9 +14,10 @@ struct share {
 };
 
 struct layout {
-    const char *policy; /* interleave, mirror or local: the one that is given */
-    const char *notice; /* why that is not the one asked for, or NULL */
-    GArray *cpus;       /* of unsigned: the host's CPU for each vCPU */
+    const char *policy;  /* interleave, mirror or local: the one that is given */
+    const char *notice;  /* why that is not the one asked for, or NULL */
+    GArray *cpus;        /* of unsigned: the host's CPU for each vCPU */
+    unsigned spare_cpus; /* the job's CPUs that the guest can't have */
     unsigned sockets, cores, threads;
     bool whole_cores; /* no other job has a thread of these cores */
     unsigned share_count;
@@ -24,9 +25,9 @@ struct layout {
 };
 
 struct layout_request {
-    const char *policy; /* anything but mirror and local means interleave */
-    uint64_t memory_mib;
-    bool can_bind; /* the kernel places this guest's memory range by range */
+    const char *policy;  /* anything but mirror and local means interleave */
+    uint64_t memory_mib; /* 0 for a job without a guest */
+    bool can_bind;       /* the kernel places this guest's memory range by range */
 };
 
 typedef struct layout Layout;

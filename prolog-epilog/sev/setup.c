@@ -9,6 +9,8 @@
 #include <unistd.h>
 
 #include "domain.h"
+#include "guest/channel/environment.h"
+#include "guest/channel/scope.h"
 
 #define MAX_TMP_ENTRIES 4096
 
@@ -80,6 +82,7 @@ static void put_network(const struct job *job, struct buffer *out)
 static void put_settings(struct buffer *out)
 {
     static const char *const settings[] = {
+        "/proc/sys/fs/nr_open",
         "/proc/sys/kernel/hostname",
         "/proc/sys/kernel/yama/ptrace_scope",
         "/proc/sys/net/ipv4/ping_group_range",
@@ -89,6 +92,15 @@ static void put_settings(struct buffer *out)
         g_autofree char *value = content_of(settings[i]);
         field_put(out, "setting", "%s\n%s", settings[i], value);
     }
+}
+
+char *shared_tmp(const struct job *job)
+{
+    AUTO_FREE char *folder = realpath(job_text(job, "job", "folder"), NULL);
+    if (!folder || !is_within(folder, "/tmp"))
+        return g_strdup("");
+    const char *slash = strchr(folder + 1, '/');
+    return g_strndup(folder, slash ? strchrnul(slash + 1, '/') - folder : (long)strlen(folder));
 }
 
 /* The user's own entries come first, so that other users can't crowd them out. */
@@ -124,6 +136,8 @@ bool describe_job(const struct job *job, struct buffer *out, GError **error)
     put_accounts(out);
     put_network(job, out);
     put_settings(out);
+    g_autofree char *shared = shared_tmp(job);
+    field_put(out, "tmp_shared", "%s", shared);
     put_tmp_entries(out);
     return buffer_size(out) <= MAX_REQUEST ||
            fail(error, "this node's /etc/passwd, /etc/group and /etc/hosts exceed 8 MiB together");

@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+#include "guest/channel/environment.h"
 #include "guest/channel/scope.h"
 #include "prolog-epilog/common/host.h"
 #include "prolog-epilog/files/files.h"
@@ -40,6 +41,16 @@ bool run_files(const struct part_context *context, GError **error)
         return false;
     if (!nodes_start("/"))
         return fail_errno(error, "can't open the root folder");
+    static const char *const covered[] = {"/dev",        "/proc",           "/sys",
+                                          "/tmp",        "/etc/group",      "/etc/hosts",
+                                          "/etc/passwd", "/etc/resolv.conf"};
+    static const char *const commands[] = {REPLACED_COMMANDS};
+    for (size_t i = 0; i < G_N_ELEMENTS(covered); i++)
+        node_pin(covered[i]);
+    for (size_t i = 0; i < G_N_ELEMENTS(commands); i++) {
+        g_autofree char *path = g_build_filename(SLURM_BINDIR, commands[i], NULL);
+        node_pin(path);
+    }
     return files_serve(accept_qemu(context->fds[0])) ||
            fail(error, "the guest sent a malformed request for files");
 }

@@ -44,6 +44,9 @@ bool isolate_hypervisor(const struct job *job, GError **error);
 
 /* setup.c: the fields of FRAME_SETUP. */
 bool describe_job(const struct job *job, struct buffer *out, GError **error);
+/* What of /tmp a job can write for the host to see: "", "/tmp", or the "/tmp/NAME" of its folder.
+ */
+char *shared_tmp(const struct job *job);
 /* Puts `lines` before what the guest's /etc/hosts would have without them. */
 void put_hosts(const struct job *job, const char *lines, struct buffer *out);
 

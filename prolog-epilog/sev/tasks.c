@@ -18,11 +18,12 @@ static GError *refusal; /* why a frame of the agent's was not taken */
 static bool join_peers(const struct frame *frame)
 {
     static bool introduced;
+    frame_send(part->link, FRAME_KEY, (char[KEY_SIZE]){0}, KEY_SIZE);
     if (frame->type == FRAME_READY)
         return introduced && peers_await_ready(part, &refusal);
     struct buffer peers = {0};
-    introduced = !introduced && frame_send(part->link, FRAME_KEY, frame->data, frame->size) &&
-                 peers_swap_keys(part, frame->data, &peers, &refusal);
+    introduced = !introduced && peers_swap_keys(part, frame->data, &peers, &refusal) &&
+                 frame_send(part->link, FRAME_PEERS, "", 1);
     if (introduced)
         frame_put(&router.out, FRAME_PEERS, 0, peers.data, buffer_size(&peers));
     buffer_free(&peers);
@@ -68,8 +69,14 @@ static bool check_hello(const struct frame *frame, GError **error)
 /* Each is told once, as soon as there is a task to tell it through. */
 static void pass_warnings(void)
 {
-    static bool told_policy, told_placement;
+    static bool told_cpus, told_policy, told_placement;
     static int64_t next_look;
+    if (plan.layout->spare_cpus > 0 && !told_cpus) {
+        g_autofree char *text =
+            g_strdup_printf("tee: the guest has only %u of the job's CPUs, the most that it can\n",
+                            plan.layout->cpus->len);
+        told_cpus = router_tell(&router, text);
+    }
     if (plan.layout->notice && !told_policy) {
         g_autofree char *text =
             g_strdup_printf("tee: memory is interleaved, since %s\n", plan.layout->notice);

@@ -46,7 +46,7 @@ int main(int argc, char **argv)
     if (supervise(&supervisor, &error))
         return 0;
     job_note_failure(job, error->message);
-    if (supervisor.tell_others)
+    if (supervisor.tell_others && !supervisor.meeting)
         supervisor.tell_others(&supervisor, error->message);
     return 1;
 }

@@ -14,9 +14,11 @@ struct supervisor {
     int console;          /* a listening socket whose last words explain a failure, or -1 */
     GPtrArray *parts;     /* of struct part */
     struct part *machine; /* gets the FRAME_FREEZE that other parts send, or NULL */
-    /* For a job on several nodes. A part's FRAME_KEY says that it has gone to meet the others. */
+    /* For a job on several nodes. A part sends FRAME_KEY as it goes to meet the others, who then
+     * hear of a failure from it, and FRAME_PEERS once it is back. */
     int64_t join_ms;
-    void (*tell_others)(const struct supervisor *supervisor, const char *cause); /* until then */
+    void (*tell_others)(const struct supervisor *supervisor, const char *cause);
+    bool meeting;
 };
 
 struct part {

@@ -94,9 +94,12 @@ static void take_frame(struct part *part, const struct frame *frame)
     } else if (frame->type == FRAME_FREEZE && supervisor->machine) {
         frame_send(supervisor->machine->link, FRAME_FREEZE, frame->data, frame->size);
     } else if (frame->type == FRAME_KEY && supervisor->tell_others) {
-        supervisor->tell_others = NULL;
+        supervisor->meeting = true;
         g_source_remove(watch.deadline);
-        g_timeout_add(supervisor->deadline_ms + supervisor->join_ms, on_deadline, NULL);
+        watch.deadline =
+            g_timeout_add(supervisor->deadline_ms + supervisor->join_ms, on_deadline, NULL);
+    } else if (frame->type == FRAME_PEERS) {
+        supervisor->meeting = false;
     }
 }
 

@@ -72,6 +72,17 @@ TEST(mirror_falls_back_where_memory_cannot_be_bound)
     assert_contains(layout->notice, "can't bind encrypted memory");
 }
 
+TEST(a_guest_gets_whole_cores_up_to_its_limit)
+{
+    g_autoptr(Topology) host = epyc("");
+    for (unsigned cpu = 0; cpu < 256; cpu++)
+        g_array_append_vals(host->cpus, &(struct host_cpu){cpu, cpu % 128 / 32, cpu % 128, 2}, 1);
+    g_autoptr(Layout) layout = layout_plan(host, &(struct layout_request){"", 600, true});
+    assert_int_equal(layout->cores, 127);
+    assert_int_equal(layout->threads, 2);
+    assert_int_equal(layout->spare_cpus, 2);
+}
+
 TEST(only_memory_beyond_a_share_is_misplaced)
 {
     g_autoptr(Topology) host = epyc("0 4");
@@ -123,6 +134,7 @@ int main(void)
         cmocka_unit_test(memory_beyond_the_cpus_nodes_goes_to_the_nearest),
         cmocka_unit_test(cpus_without_memory_join_the_nearest_node),
         cmocka_unit_test(mirror_falls_back_where_memory_cannot_be_bound),
+        cmocka_unit_test(a_guest_gets_whole_cores_up_to_its_limit),
         cmocka_unit_test(only_memory_beyond_a_share_is_misplaced),
         cmocka_unit_test(any_allocation_gets_a_shape_that_qemu_accepts),
         cmocka_unit_test(bounce_buffers_grow_only_with_what_can_pay_for_them),

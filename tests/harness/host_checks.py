@@ -3,6 +3,7 @@
 A check acts and looks, and returns what it saw as JSON's types. Tests outside judge that.
 """
 
+import contextlib
 import os
 import re
 import signal
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from harness.host_lab import NUMA_NODES, HostLab, report
 from labkit import cgroups
-from labkit.layout import Layout
+from labkit.layout import LabError, Layout
 from labkit.sandbox import wait_for
 
 CHECKS = []
@@ -97,13 +98,19 @@ def killed_guest(lab):
     return lab.ending(job) | {"kernel": kernel, "cgroup": cgroup}
 
 
+def _allow_for(condition):
+    """A test outside says what it means if this never comes."""
+    with contextlib.suppress(LabError):
+        wait_for(condition, "it", 60)
+
+
 def _placement(lab, *options):
     job = lab.submit("true", "--tee=sev", "--nodelist=sev1", f"-c{NUMA_NODES}", *options)
     folder = lab.paths.run_dir("sev1") / f"job-{job.id}"
     facts = folder / "facts"
     lab.until(lambda: facts.exists() and "running_ms" in facts.read_text(), "QEMU ran", job)
     qemu, statistics = lab.qemu()
-    lab.until(lambda: _kernels_counts(statistics)["exits"], "its guest had begun", job)
+    _allow_for(lambda: _kernels_counts(statistics)["exits"])
     regions = [
         {node: int(pages) for node, pages in re.findall(r" N(\d+)=(\d+)", line)}
         for line in (qemu / "numa_maps").read_text().splitlines()
@@ -119,9 +126,9 @@ def _placement(lab, *options):
         "job": cgroup.parent.name,
     }
     if "--comment=control" in options:
-        lab.until((folder / "warning").exists, "the collector's warning", job)
-        lab.until(lambda: _kernels_counts(statistics)["halt_exits"], "a HLT exit", job)
-    seen["halt_exits"] = _kernels_counts(statistics)["halt_exits"]
+        _allow_for((folder / "warning").exists)
+        _allow_for(lambda: _kernels_counts(statistics)["halt_exits"])
+    seen |= _kernels_counts(statistics)
     seen["warning"] = "".join(file.read_text() for file in folder.glob("warning"))
     return lab.ending(job.cancel()) | seen
 
@@ -133,7 +140,7 @@ def placements(lab):
     firmware.write_bytes(b"\xf4" * 0x20000)
     template = lab.paths.data_dir / "templates/guest.xml"
     shipped = template.read_text()
-    eager = '<memoryBacking><allocation mode="immediate"/></memoryBacking>'
+    eager = '<memoryBacking><allocation mode="immediate" threads="1"/></memoryBacking>'
     ours = shipped.replace("<os>", f'{eager}<os><loader type="rom">{firmware}</loader>')
     try:
         lab.output(["scontrol", "update", "PartitionName=sev", "OverSubscribe=YES:2"])

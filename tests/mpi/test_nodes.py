@@ -69,6 +69,15 @@ def test_if_one_guest_fails_no_task_runs_anywhere(lab, broken):
 
 
 @pytest.mark.slow
+def test_a_guest_that_fails_after_the_keys_are_swapped_is_named(lab):
+    disks = lab.changed("slurm.conf", replace={"RealMemory=8192": "RealMemory=8192 TmpDisk=99"})
+    with disks, covered(lab, "sev2", os.path.realpath("/sbin/mkfs.ext4")):
+        done = lab.run(["srun", *TWO, "--tmp=10M", "echo", "ran"])
+    assert done.stdout == ""
+    assert "since the job failed on sev2: the guest can't run the job: --tmp needs" in done.stderr
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("absent", "cause"), [("sev1", "can't reach the job's first node"), ("sev2", "did not join")]
 )

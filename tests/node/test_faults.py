@@ -174,7 +174,7 @@ def test_state_left_by_a_crash_does_not_stop_the_requeued_job(lab):
 
 
 def test_a_damaged_capability_cache_is_replaced(lab):
-    cache = lab.paths.state_dir / "qemu-capabilities"
+    cache = lab.paths.run_dir("sev1") / "qemu-capabilities-emulated"
     cache.write_text("<qemuCaps><emul")
     assert_next_job_runs(lab)
     assert cache.read_text().rstrip().endswith("</qemuCaps>")

@@ -43,4 +43,5 @@ def test_without_our_policy_it_is_uneven_and_the_job_is_warned(host):
 def test_only_a_guest_with_cores_of_its_own_halts_without_an_exit(host):
     shared, own = (host["placements"][name] for name in ("control", "interleave"))
     assert shared["halt_exits"] > own["halt_exits"] == 0
+    assert own["exits"] > 0
     assert (shared["yielding"], own["yielding"]) == ([False] * NUMA_NODES, [True] * NUMA_NODES)

@@ -97,6 +97,8 @@ def test_a_job_submitted_from_a_guest_has_its_own_options(lab, guest):
         "for o in '' --tee=sev; do squeue -h -o %P -j $(sbatch --parsable -H $o --wrap=:); done"
     )
     assert run_step(lab, guest, script)["stdout"] == "plain\nsev\n"
+    script = "sbatch -Q -W -o out --wrap='echo ${SLURM_GRES-unset}' >/dev/null; cat out"
+    assert run_step(lab, guest, script)["stdout"] == "unset\n"
 
 
 @pytest.mark.parametrize("route", ["--export=NONE", "--export-file", "list", "salloc", "REST"])

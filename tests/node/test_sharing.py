@@ -147,20 +147,41 @@ def test_a_home_that_refuses_root_and_appears_late(lab, guest):
 
 
 def test_tmp_is_private_but_shows_what_the_host_has(lab):
-    prepare = "mkdir /tmp/run /tmp/results /tmp/job-tmp; echo mine >/tmp/input"
+    prepare = "mkdir /tmp/run /tmp/old /tmp/job-tmp; echo mine >/tmp/input"
     lab.run(["sh", "-c", prepare], check=True)
-    lab.run(["sh", "-c", "echo theirs >/tmp/shared"], user="bob", check=True)
+    lab.run(["sh", "-c", "echo theirs >/tmp/shared; mkdir -m777 /tmp/trap"], user="bob", check=True)
     script = """
-        cat /tmp/input /tmp/shared >/tmp/results/all; pwd -P >where
+        cat /tmp/input /tmp/shared >all; pwd -P >where
+        for place in /tmp/old /tmp/trap; do echo SECRET >$place/scratch; done
+        (ulimit -c unlimited; sh -c 'kill -ABRT $$'); ls /tmp/core.* >cores
         for place in /tmp /dev/shm $TMPDIR; do echo SECRET >$place/scratch; done
         cat $TMPDIR/scratch"""
     argv = ["srun", *GUEST, "bash", "-c", script]
     done = lab.run(argv, cwd="/tmp/run", env={"TMPDIR": "/tmp/job-tmp"}, check=True)
     tmp = lab.paths.tmp
     assert done.stdout == "SECRET\n"
-    assert (tmp / "results/all").read_text() == "mine\ntheirs\n"
+    assert (tmp / "run/all").read_text() == "mine\ntheirs\n"
+    assert done.stderr.count("Read-only file system") == 2
+    assert (tmp / "run/cores").read_text().startswith("/tmp/core.sh.")
+    assert sorted(file.name for file in (tmp / "run").iterdir()) == ["all", "cores", "where"]
     assert (tmp / "run/where").read_text() == "/tmp/run\n"
     assert [*tmp.rglob("scratch"), *lab.sandbox.path("/dev/shm").rglob("scratch")] == []
+
+
+def test_slurms_commands_refuse_the_guests_own_paths(lab, guest):
+    script = "sbcast case /tmp/copy; srun --overlap -o /tmp/log true; cd /tmp"
+    script += "; srun --overlap -n1 touch made; ls made"
+    done = run_step(lab, guest, script)
+    assert done["stderr"].count("which is the job's own") == 2
+    assert done["stdout"] == "made\n"
+    assert not [name for name in ("copy", "log", "made") if (lab.paths.tmp / name).exists()]
+
+
+def test_the_guests_own_files_stay_when_the_node_replaces_its_own(lab, shell):
+    before = shell("head -1 /etc/hosts")
+    lab.output(["sh", "-c", "cp /etc/hosts /etc/hosts.new; mv /etc/hosts.new /etc/hosts"])
+    assert shell("sleep 3.5; ls -l /etc >/dev/null; head -1 /etc/hosts") == before
+    assert before.startswith("198.18.0.15 ")
 
 
 def test_a_job_submitted_from_tmp_itself_keeps_its_results(lab):

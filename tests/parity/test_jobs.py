@@ -150,7 +150,7 @@ def test_a_peak_of_nine_tenths_of_the_memory_fits(lab):
 
 @pytest.mark.parametrize(
     "script",
-    ["exec dd if=/dev/zero of=/dev/null bs=400M count=1", "exec cat /dev/zero >/dev/shm/big"],
+    ["dd if=/dev/zero of=/dev/null bs=400M count=1; true", "exec cat /dev/zero >/dev/shm/big"],
 )
 def test_too_much_memory_ends_with_a_message(lab, script):
     job = lab.sbatch(script, *GUEST, "--mem=200M")
