@@ -35,16 +35,6 @@ def test_a_killed_guests_exits_equal_the_kernels_own_counts(host):
     assert observed(job).outcome == "refused"
 
 
-def test_a_guest_that_ran_to_its_end_has_exits_of_every_usual_reason(host):
-    job = host["sev_job"]
-    guest = observed(job).guest
-    reasons = guest.exit_reasons.value
-    assert guest.exits.value == sum(reasons.values()) > job["kernel"]["exits"]
-    assert reasons["hlt"] == 0  # its core is its own
-    assert min(reasons[name] for name in ("npf", "io", "cpuid", "msr", "interrupt")) > 0
-    assert "pause" in reasons
-
-
 def test_a_guests_figures_are_its_jobs(host):
     run = observed(host["sev_job"])
     assert (run.outcome, run.platform.protection) == ("completed", "sev-snp")

@@ -93,8 +93,6 @@ class Host:
 
     def __getitem__(self, name):
         report = self._reports.get(name, {"error": f"it was never reached:\n{self._log[-8000:]}"})
-        if "stalled" in report:
-            pytest.skip(f"{name} stalled in the emulated host: {report['stalled']}")
         if "error" in report:
             pytest.fail(f"{name} failed in the emulated host: {report['error']}", pytrace=False)
         print(json.dumps(report["seen"], indent=1))

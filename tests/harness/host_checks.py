@@ -183,18 +183,21 @@ def profiled_job(lab):
     return lab.ending(lab.submit(script, "--tee-profile", "--mem=128M"))
 
 
+def _is_qemu(name):
+    with contextlib.suppress(OSError):
+        return name.read_text().startswith("qemu")
+
+
 @check
 def sev_job(lab):
-    """The one guest that boots to the end. With more CPUs than one, it stalls in this host."""
+    """The one guest that boots to the end. It does without KVM, under which it would stall."""
+    lab.output(["rm", "/dev/kvm"])
     job = _submit_guest(lab, 1)
-    lab.until_printed_in_guest(job, "waiting")
-    qemu, statistics = lab.qemu()
-    while_running = {
-        "cgroup": (qemu / "cgroup").read_text(),
-        "kernel": _kernels_counts(statistics),
-    }
+    lab.until_printed(job, "waiting")
+    (qemu,) = (name.parent for name in Path("/proc").glob("[0-9]*/comm") if _is_qemu(name))
+    cgroup = (qemu / "cgroup").read_text()
     (job.folder / "go").touch()
-    return lab.ending(job) | while_running | {"result": (job.folder / "result").read_text()}
+    return lab.ending(job) | {"cgroup": cgroup, "result": (job.folder / "result").read_text()}
 
 
 def lab_down(lab):

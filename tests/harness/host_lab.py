@@ -11,7 +11,6 @@ from labkit import cluster, daemons, site
 from labkit.sandbox import Sandbox, wait_for
 
 NUMA_NODES = 4  # with one CPU each
-_STALL_SECONDS = 90
 REPORT = "report: "
 PATIENCE = 900
 _NODES = "plain1", "sev1"
@@ -27,10 +26,6 @@ def _has_printed(job, text):
     return file.exists() and text in file.read_text()
 
 
-class Stalled(Exception):
-    """The emulator failed, so the check says nothing of the product."""
-
-
 class HostLab(Lab):
     """Has one plain node and one for SEV, each with all the CPUs, and no service."""
 
@@ -41,8 +36,6 @@ class HostLab(Lab):
         shape = f"CPUs={NUMA_NODES} Sockets={NUMA_NODES} CoresPerSocket=1"
         _edit(slurm_conf, "CPUs=2 Sockets=1 CoresPerSocket=2", shape)
         _edit(paths.conf_dir / "tee.conf", "[guest]", f"[guest]\nboot_timeout = {PATIENCE}")
-        # A guest that prints as it boots has stalled less often. See `until_printed_in_guest`.
-        _edit(paths.data_dir / "templates/guest.xml", "loglevel=1", "loglevel=7")
         # As /run is. On this host's overlay, a file seems to be on another device than its folder.
         for node in _NODES:
             subprocess.run(
@@ -74,21 +67,6 @@ class HostLab(Lab):
     def until_printed(self, job, text):
         self.until(lambda: _has_printed(job, text), f"it printed {text}", job)
 
-    def until_printed_in_guest(self, job, text):
-        """Under emulated SVM, a nested guest can stop taking interrupts for good as it boots."""
-        first_seen = {}
-
-        def printed():
-            if found := self.qemu():
-                taken = (found[1] / "irq_injections").read_text().strip()
-                now = time.monotonic()
-                if now - first_seen.setdefault(taken, now) > _STALL_SECONDS:
-                    job.cancel().wait(PATIENCE)
-                    raise Stalled(f"the nested guest took {taken} interrupts, and then no more")
-            return _has_printed(job, text)
-
-        self.until(printed, f"it printed {text}", job)
-
     def ending(self, job):
         """Waits for the job's end, and returns all that it left."""
         observation = wait_for(lambda: self._spooled(job), f"{job}'s observation", PATIENCE)
@@ -115,8 +93,6 @@ def report(check, lab):
     start = time.monotonic()
     try:
         outcome = {"seen": check(lab)}
-    except Stalled as stall:
-        outcome = {"stalled": str(stall)}
     except Exception:
         logs = [log.read_text(errors="replace")[-2000:] for log in lab.paths.logs.glob("*.log")]
         outcome = {"error": "\n".join([traceback.format_exc(), *logs])}

@@ -129,6 +129,9 @@ class Lab:
             if name == "tee.conf":
                 self.output(["stee", "config", "apply"])
             else:
+                # A step that ends while the controller is away takes minutes, and drains its node.
+                ending = ["squeue", "--noheader", "--all", "--states=completing"]
+                wait_for(lambda: not self.output(ending), "jobs to finish ending")
                 self.restart("slurmctld", *NODES)
 
         try:

@@ -58,7 +58,7 @@ def test_only_the_user_reaches_the_tasks_socket(lab, guest):
 def test_nonsense_on_the_tasks_socket_harms_no_task(lab, guest):
     script = f"""
 import socket, struct
-too_short, not_for_relays = struct.pack("3I", 4, 0, 8), struct.pack("3I", 18, 0, 0)
+too_short, not_for_relays = struct.pack("3I", 6, 0, 8), struct.pack("3I", 18, 0, 0)
 for message in b"\\xff" * 64, too_short, not_for_relays:
     s = socket.socket(socket.AF_UNIX)
     s.connect("/run/slurm-tee/job-{guest.id}/tasks")

@@ -139,7 +139,7 @@ def test_a_home_that_refuses_root_and_appears_late(lab, guest):
     try:
         wait_for(lambda: lab.run(["ls", home], node=guest.node).stdout == "input\n", "the mount")
         assert "Permission denied" in lab.run(["ls", home], root=True, node=guest.node).stderr
-        done = run_step(lab, guest, f"cd {home} && srun --overlap -n1 cp input output")
+        done = run_step(lab, guest, f"cd {home} && cp input output")
         assert (done["status"], (real / "output").read_text()) == (0, "data")
     finally:
         lab.run(["umount", "--lazy", home], root=True, node=guest.node)
