@@ -117,6 +117,7 @@ def _parser() -> argparse.ArgumentParser:
     add("results", type=Path, help="the folder slurm-JOBID.sealed")
     add("--bundle", type=Path, required=True, help="the bundle that they must be results of")
     add("--identity", type=Path, help="the recipient's age or SSH private key (default: yours)")
+    add("--index", type=int, help="the array index that they must be of (default: the folder's)")
     command(commands.revoke, "home").add_argument("bundle", type=Path)
     add = command(commands.expect, "home").add_argument
     add("bundle", type=Path)

@@ -58,7 +58,8 @@ def pack(args: Namespace) -> int:
         nodes=args.nodes,
     )
     packed = packing.pack(Home(args.home), job, args.output)
-    print(f"manifest: {packed.digest()}\nexpires: {packed.expires}\nruns: {packed.runs}")
+    print(f"manifest: {packed.digest()}\nsystem: {packed.system}")
+    print(f"expires: {packed.expires}\nruns: {packed.runs}")
     return 0
 
 
@@ -85,6 +86,7 @@ def open_(args: Namespace) -> int:
         expected,
         args.identity or own.identity,
         args.output,
+        args.index,
     )
     for note in opened.left_out:
         print(f"stee-seal: left out {note}", file=sys.stderr)
@@ -108,7 +110,7 @@ def expect(args: Namespace) -> int:
     require(packed.digest() == args.digest.lower(), f"{args.bundle} has another manifest")
     same = own.adopt_system(args.system) == packed.system
     require(same, f"the manifest names another system image than {args.system}")
-    own.approve(packed)
+    own.expect(packed)
     return 0
 
 

@@ -60,6 +60,19 @@ def create(path: Path, broker: str | None, minimum_tcb: list[str]) -> None:
         write_durably(draft / "broker.pem", _broker_credentials())
 
 
+def refuse_homes(folder: Path) -> None:
+    """For what leaves unencrypted. Homes are known by their files, so that a copy counts too."""
+    marks, real = {"identity.txt", "broker.pem"}, folder.resolve()
+    around = (each for each in real.parents if all((each / name).exists() for name in marks))
+    within = (Path(each) for each, _, files in os.walk(real) if marks.issubset(files))
+    found = next(around, None) or next(within, None)
+    require(
+        not found,
+        f"{found} holds the owner's keys, and {folder} would go to the cluster unencrypted; "
+        "keep the two apart",
+    )
+
+
 def default_path() -> Path:
     return Path(os.environ.get("STEE_SEAL_HOME") or Path.home() / ".stee-seal")
 
@@ -116,6 +129,16 @@ class Home:
         file = self._entry("approved", digest)
         require(file.exists(), f"the manifest {digest} is not one that the owner approved")
         return manifest.parse(file.read_text(), file)
+
+    def expect(self, expected: Manifest) -> None:
+        """Apart from the approved: anyone can write a manifest that names this home's data."""
+        (self.path / "expected").mkdir(exist_ok=True)
+        write_durably(self._entry("expected", expected.digest()), expected.text())
+
+    def openable(self, digest: str) -> Manifest:
+        """A manifest whose results are welcome. It may have no right to any key."""
+        file = self._entry("expected", digest)
+        return manifest.parse(file.read_text(), file) if file.exists() else self.approved(digest)
 
     def revoke(self, digest: str) -> None:
         self.approved(digest)

@@ -16,7 +16,7 @@ from tqdm import tqdm
 from slurm_tee_seal import age, archive, programs
 from slurm_tee_seal.errors import parsing, require
 from slurm_tee_seal.files import FORMAT, new_folder, read_small, versioned
-from slurm_tee_seal.home import Home
+from slurm_tee_seal.home import Home, refuse_homes
 from slurm_tee_seal.manifest import Part
 
 CONTENT = "content"
@@ -45,11 +45,12 @@ def load(folder: Path) -> tuple[Part, dict[str, str]]:
 
 def encrypt(home: Home, members: Callable[[], Iterable[archive.Member]], target: Path) -> Part:
     """With a key of its own, which stays in the home. Not even its public half leaves."""
-    total = 0
+    total, keys = 0, home.path.resolve()
     for _, content in members():
         if isinstance(content, Path):
-            require(content.resolve() != target.parent.resolve(), "the output is inside an input")
-            require(content.resolve() != home.path.resolve(), f"{content} holds the owner's keys")
+            real = content.resolve()
+            require(real != target.parent.resolve(), "the output is inside an input")
+            require(not real.is_relative_to(keys), f"{content} holds the owner's keys")
             total += content.stat().st_size
     key = age.new_key()
     with progress_bar("encrypting", total) as bar:
@@ -75,6 +76,7 @@ def _squash(source: Path | IO[bytes], folder: Path) -> Part:
         require(
             not content.resolve().is_relative_to(source.resolve()), "the output is in the input"
         )
+        refuse_homes(source)
         programs.run("mksquashfs", source.resolve(), content, *options)
     else:
         programs.run(

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -66,7 +67,9 @@ def _verify(verifier: Verifier, folder: Path, expected: str, rank: int) -> tuple
         receipt = versioned(read_small(file), file)
         report = Report(base64.urlsafe_b64decode(receipt["report"] + "=="))
         shape = parse_shape(receipt["shape"])
-        manifest, protection = verifier.check(report, shape, datetime.now(UTC))
+        manifest, protection = verifier.check(
+            report, shape, datetime.now(UTC), verifier.home.openable
+        )
         require(manifest.digest() == expected, "the results are those of another manifest")
         bound = report.raw("report_data") == key_binding(receipt["key"])
         require(bound, "the receipt's key is not the one that its report vouches for")
@@ -93,18 +96,38 @@ def _decrypt(file: Path, claims: Claims, identity: Path, output: Path) -> list[s
     return left_out
 
 
+def _wanted_index(folder: Path, expected: Manifest, given: int | None) -> int | None:
+    """By the name as it was typed: the host may have made it a link to another task's folder."""
+    if not expected.array:
+        require(given is None, "the bundle is no array; drop --index")
+    elif given is None:
+        named = re.fullmatch(r"slurm-\d+_(\d+)(\.\d+)?\.sealed", folder.name)
+        if not named:
+            raise SealError(f"{folder} is not named slurm-JOBID_INDEX.sealed; give --index")
+        return int(named[1])
+    return given
+
+
 def open_results(
-    verifier: Verifier, folder: Path, expected: Manifest, identity: Path, output: Path
+    verifier: Verifier,
+    folder: Path,
+    expected: Manifest,
+    identity: Path,
+    output: Path,
+    index: int | None,
 ) -> Opened:
-    nodes = verifier.home.approved(expected.digest()).nodes
+    nodes = verifier.home.openable(expected.digest()).nodes
+    index = _wanted_index(folder, expected, index)
     sources = [node_folder(folder, rank, nodes) for rank in range(nodes)]
     verified = [_verify(verifier, each, expected.digest(), n) for n, each in enumerate(sources)]
     signed = [claims for claims, _ in verified]
     runs = {(claims.task, claims.peers) for claims in signed}
     require(len(runs) == 1, "the nodes' results are from different runs")
+    task = signed[0].task
+    require(task == index, f"{folder} holds the results of array index {task}, not {index}")
     protection = min((protection for _, protection in verified), key=lambda p: p != NOT_PROTECTED)
     outcome = min((claims.outcome for claims in signed), key=_WORST_FIRST.index)
-    opened = Opened(protection, outcome, signed[0].task, [])
+    opened = Opened(protection, outcome, task, [])
     with new_folder(output, 0o700) as draft:
         for source, claims in zip(sources, signed, strict=True):
             target = node_folder(draft, claims.node, nodes)

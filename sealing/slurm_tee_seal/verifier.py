@@ -1,6 +1,7 @@
 """What the broker and `open` both ask of a report."""
 
 import functools
+from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 
@@ -26,11 +27,13 @@ class Verifier:
         root = self._test_chain[-1] if test_root else None
         self._trust = appraisal.Trust(home.minimum_tcb, root)
 
-    def check(self, report: Report, shape: Shape, at: datetime) -> tuple[Manifest, str]:
-        """The approved manifest that this guest runs, and the protection that it has."""
+    def check(
+        self, report: Report, shape: Shape, at: datetime, find: Callable[[str], Manifest]
+    ) -> tuple[Manifest, str]:
+        """The manifest that this guest runs, which `find` must know, and the guest's protection."""
         cache = certificates.read_cache(self.home.certs) + self._test_chain
         product = appraisal.appraise_cached(report, cache, self._trust, at)
-        manifest = self.home.approved(report.raw("host_data").hex())
+        manifest = find(report.raw("host_data").hex())
         system = self.home.system(manifest.system)
         require(
             product == appraisal.TEST or measurement.boot_of(system).firmware,

@@ -24,6 +24,7 @@ from slurm_tee_seal.errors import SealError
         ("true", ["--input", "pipe"], "neither a file nor a folder"),
         ("true", ["--input", "loop"], "a link to a folder that holds it"),
         ("true", ["--input", "home"], "holds the owner's keys"),
+        ("true", ["--input", "home/identity.txt"], "holds the owner's keys"),
         ("true", ["--input", "."], "the output is inside an input"),
         ("true", ["--data", "a/b=a"], "can't name an input"),
         ("true", ["--data", "d=a"], "was not made by"),
@@ -58,6 +59,21 @@ def test_nothing_is_overwritten_and_the_home_is_private(owner, site):
     assert "exists already" in rig.seal("image", site.root, "-o", owner.pack()).stderr
     assert (owner.home / "identity.txt").read_text() == before
     assert owner.home.stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize("command", [["image"], ["data", "--public"]])
+@pytest.mark.parametrize("source", ["all", "link", "all/deep/home", "all/deep/home/keys"])
+def test_no_home_leaves_unencrypted(tmp_path, command, source):
+    rig.must_seal("init", "--home", tmp_path / "all/deep/home")
+    (tmp_path / "link").symlink_to("all")
+    done = rig.seal(*command, tmp_path / source, "-o", tmp_path / "out")
+    assert (done.status, "holds the owner's keys" in done.stderr) == (1, True)
+    assert sorted(os.listdir(tmp_path)) == ["all", "link"]
+
+
+def test_pack_prints_the_digest_of_the_system_image(owner, site):
+    by_hand = subprocess.check_output("sha256sum * | sha256sum", shell=True, cwd=site.system)
+    assert f"system: {by_hand.split()[0].decode()}\n" in owner.try_pack("true")[0].stdout
 
 
 def test_firmware_that_cannot_check_the_kernel_is_refused(owner, site):

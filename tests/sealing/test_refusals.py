@@ -216,3 +216,31 @@ def test_only_whole_and_true_results_open(owner):
     # The label is for people who read the file. What `open` says comes from the chain.
     (good / "receipt.json").write_text(json.dumps(receipt | {"protection": "sev-snp"}))
     assert "protection: NOT PROTECTED\noutcome: failed" in owner.open(good, bundle).stdout
+
+
+def test_an_expected_manifest_gets_no_key(owner, site):
+    bundle = owner.pack("cat d/a", "--data", f"d={owner.data({'a': b'secret'})}")
+    theirs = altered(owner, manifest.load(bundle), "recipient")
+    (bundle / manifest.FILE).write_text(theirs.text())
+    options = ["--home", owner.home, "--system", site.system, "--digest", theirs.digest()]
+    rig.must_seal("expect", bundle, *options)
+    assert_no_key(owner, owner.run(bundle), "not one that the owner approved")
+
+
+def test_results_open_only_as_those_of_their_own_array_index(owner):
+    bundle = owner.pack("true", "--array", "0-5")
+    results = owner.run(bundle, task=5).results
+    assert "give --index" in owner.open(results, bundle).stderr
+    assert "array index 5, not 0" in owner.open(results, bundle, "--index", "0").stderr
+    assert owner.open(results, bundle, "--index", "5").status == 0
+    results = results.rename(owner.folder / "slurm-9_5.sealed")
+    assert owner.open(results, bundle).status == 0
+    for name, status in [
+        ("slurm-9_4.sealed", 1),
+        ("slurm-9_4.5.sealed", 1),
+        ("slurm-9_5.1.sealed", 0),
+    ]:
+        (owner.folder / name).symlink_to(results)
+        opened = owner.open(owner.folder / name, bundle)
+        assert (opened.status, "index 5, not 4" in opened.stderr) == (status, status == 1)
+    assert "drop --index" in owner.open(results, owner.pack(), "--index", "5").stderr

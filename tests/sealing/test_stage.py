@@ -95,7 +95,8 @@ def test_one_data_set_serves_many_manifests_and_array_tasks(owner):
         assert "does not allow this array index" in owner.run(array, task=task).refusal
     assert "does not allow this array index" in owner.run(single, task=0).refusal
     for bundle, task, text in [(array, 4, "four"), (array, 5, "five"), (single, None, "fourfive")]:
-        opened = owner.open(owner.run(bundle, task=task).results, bundle)
+        index = [] if task is None else ["--index", task]
+        opened = owner.open(owner.run(bundle, task=task).results, bundle, *index)
         assert (opened.output / "stdout").read_text() == text
         assert (f"array index: {task}" in opened.stdout) == (task is not None)
 

@@ -132,7 +132,7 @@ class Broker:
             init_data = digest_of(attestation["init-data"]["body"])
 
         manifest, facts["protection"] = self._verifier.check(
-            report, challenge.shape, datetime.now(UTC)
+            report, challenge.shape, datetime.now(UTC), self.home.approved
         )
         require(report.raw("report_data") == binding, "the report is not for this nonce and key")
         require(init_data == manifest.digest(), "the init-data is not the launch's HOST_DATA")
