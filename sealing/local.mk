@@ -27,7 +27,7 @@ uninstall-sealing:
 sealed_sources = guest/sealed/broker.c guest/sealed/disks.c guest/sealed/evidence.c \
 	guest/sealed/https.c guest/sealed/inputs.c guest/sealed/jail.c guest/sealed/job.c \
 	guest/sealed/machine.c guest/sealed/main.c guest/sealed/manifest.c guest/sealed/port.c \
-	guest/sealed/network.c \
+	guest/sealed/network.c guest/sealed/watch.c \
 	guest/sealed/port.h guest/sealed/results.c guest/sealed/stage.h guest/sealed/tools.c
 sealed_sourcedir = $(pkgdatadir)/source
 nobase_dist_sealed_source_DATA = $(sealed_sources) \

@@ -158,8 +158,9 @@ void disk_check_scratch(void)
         ssize_t size = read(kernel_log, record, sizeof record - 1);
         if (size < 0 && errno == EAGAIN)
             return;
-        record[size > 0 ? size : 0] = '\0';
-        if (size <= 0 || strstr(record, "AEAD ERROR") || strstr(record, " error, dev "))
-            give_up("a block of scratch was changed, or the node's disk is faulty");
+        if (size <= 0)
+            give_up(SCRATCH_FAULT);
+        record[size] = '\0';
+        watch_kernel_record(record);
     }
 }

@@ -4,7 +4,6 @@
 #include <openssl/evp.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/statvfs.h>
 
 #include "guest/channel/scope.h"
 
@@ -48,9 +47,7 @@ void unpack_part(const struct manifest *manifest, size_t index, struct bytes key
     if (tool_succeeded(tar) && intact)
         return;
     disk_check_scratch();
-    struct statvfs room;
-    if (statvfs(folder, &room) == 0 &&
-        (room.f_bavail * room.f_frsize < MAX_MESSAGE || !room.f_favail))
+    if (scratch_is_full())
         give_up("the inputs don't fit in scratch; raise --mem, or --tmp for a bundle with "
                 "--disk-scratch");
     give_up("part-%zu of the bundle is not what the manifest names", index);

@@ -17,7 +17,6 @@
 #define SCRIPT "/job/script"
 /* Slurm's KillWait, 30 seconds by default, must also cover sending the results. */
 #define GRACE_MS 5000
-#define CHECK_INTERVAL_MS 1000
 
 static bool open_as(int fd, const char *path, int flags)
 {
@@ -120,9 +119,9 @@ int job_run(const json_t *settings, const struct manifest *manifest)
         } else if (kill_at && monotonic_ms() >= kill_at) {
             kill(-1, SIGKILL);
         }
-        port_wait(children, CHECK_INTERVAL_MS);
-        disk_check_scratch();
+        port_wait(children, watch_scratch());
     }
+    watch_scratch();
     kill(-1, SIGKILL);
     while (wait(NULL) > 0) {
     }

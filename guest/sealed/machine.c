@@ -109,6 +109,8 @@ void machine_lock(void)
         {"/proc/sys/kernel/sysrq", "0"},
         {"/proc/sys/user/max_user_namespaces", "0"},
         {"/proc/sys/vm/oom_dump_tasks", "0"},
+        /* The kernel counts OOM kills, and not the allocations that it refuses. */
+        {"/proc/sys/vm/overcommit_memory", "1"},
     };
     if (has_secure_processor())
         must(syscall(SYS_delete_module, "sev_guest", O_NONBLOCK) == 0, "unload the report driver");

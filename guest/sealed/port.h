@@ -25,6 +25,9 @@ enum message {
     MESSAGE_RECEIPT = 6, /* the outcome, a newline, and the receipt */
     MESSAGE_FAILED = 7,  /* why there will be no receipt */
     MESSAGE_RUNNING = 8, /* the script has started */
+    /* Once the host has asked to stop, these two go before the results, or before their rest. */
+    MESSAGE_LOGS = 9,          /* more of the encrypted status and logs */
+    MESSAGE_LOGS_RECEIPT = 10, /* as MESSAGE_RECEIPT */
 };
 
 struct bytes {

@@ -5,6 +5,7 @@
  *   scratch/job/     script and settings.json
  *   scratch/input/   inputs and data sets
  *   scratch/out/     work/, stdout and stderr, which become the results
+ *   logs/            the ends of stdout and stderr, which a stopped job sends first
  *   jail/            what the job sees as /
  *
  * A function that can't do its work calls give_up(), so none returns an error.
@@ -99,6 +100,18 @@ void jail_unlink_inputs(void);
 
 /* job.c: runs the script, and returns its wait status once no other process is left. */
 int job_run(const json_t *settings, const struct manifest *manifest);
+
+/* watch.c */
+#define SCRATCH_FAULT "a block of scratch was changed, or the node's disk is faulty"
+
+json_int_t scratch_size(void);
+bool scratch_is_full(void);
+/* Notes a full scratch, and gives up on a faulty one. Returns how soon to call it again, in ms. */
+int watch_scratch(void);
+/* "memory" or "scratch" if the job ran out of it, or NULL. */
+const char *watch_shortage(void);
+/* Gives up if this record of /dev/kmsg may tell of a disk's fault. */
+void watch_kernel_record(const char *record);
 
 /* results.c */
 struct signer {

@@ -20,6 +20,8 @@ bool check_sealing(const struct job *job, const char *step_bundle, GError **erro
                     job_text(job, "job", "partition"), protection);
     AUTO_CLOSE int mark =
         open(job_path(job, CARRIED), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    return mark >= 0 || errno != EEXIST ||
+    if (mark < 0 && errno != EEXIST)
+        return fail_errno(error, "can't note that the sealed job has had its step");
+    return mark >= 0 ||
            fail(error, "a sealed job has one step, and its guest runs nothing but the bundle");
 }

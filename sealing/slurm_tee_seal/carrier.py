@@ -32,10 +32,21 @@ class Message(enum.IntEnum):
     RECEIPT = 6
     FAILED = 7
     RUNNING = 8
+    LOGS = 9
+    LOGS_RECEIPT = 10
 
 
 def printable(data: bytes) -> str:
     return "".join(chr(byte) if 32 <= byte < 127 else " " for byte in data[:2000])
+
+
+def _keep_receipt(file: Path, message: bytes) -> bytes:
+    """Whole or not at all, since Slurm may kill the carrier at any moment. Returns the outcome."""
+    outcome, _, receipt = message.partition(b"\n")
+    draft = file.with_name(f".{file.name}")
+    draft.write_bytes(receipt)
+    draft.rename(file)
+    return outcome
 
 
 class Carrier:
@@ -97,10 +108,13 @@ class Carrier:
                 elif kind == Message.RESULTS:
                     encrypted.write(data)
                 elif kind == Message.RECEIPT:
-                    outcome, _, receipt = data.partition(b"\n")
                     encrypted.close()
-                    (results / "receipt.json").write_bytes(receipt)
-                    return outcome
+                    return _keep_receipt(results / "receipt.json", data)
+                elif kind == Message.LOGS:
+                    with (results / "logs.age").open("ab") as logs:
+                        logs.write(data)
+                elif kind == Message.LOGS_RECEIPT:
+                    _keep_receipt(results / "logs-receipt.json", data)
                 else:
                     require(kind == Message.FAILED, "the guest sent an unexpected message")
                     raise SealError(f"the sealed guest gave up: {printable(data)}")

@@ -16,6 +16,11 @@ from slurm_tee_seal.snp.report import FIELDS, Report
 from slurm_tee_seal.verifier import NOT_PROTECTED, Verifier
 
 JOB_UNFINISHED = 3
+_SHORTAGES = {
+    "memory": "memory ran out, so output may be cut short; raise --mem",
+    "scratch": "scratch was full, so output may be cut short; raise --mem, or --tmp for a bundle "
+    "with --disk-scratch",
+}
 
 
 def init(args: Namespace) -> int:
@@ -76,6 +81,19 @@ def broker(args: Namespace) -> int:
     return 0
 
 
+def _describe_node(claims: results.Claims, name: str) -> None:
+    if claims.memory and claims.scratch:
+        print(f"{name}memory: {claims.memory >> 20} MiB\n{name}scratch: {claims.scratch >> 20} MiB")
+    if claims.shortage:
+        print(f"stee-seal: {name}{_SHORTAGES[claims.shortage]}", file=sys.stderr)
+    if claims.logs_only:
+        print(
+            f"stee-seal: {name}results did not arrive whole; "
+            "there is only the status, and the last MiB of each log",
+            file=sys.stderr,
+        )
+
+
 def open_(args: Namespace) -> int:
     """verify a job's receipt, then decrypt its results"""
     own = Home(args.home)
@@ -95,6 +113,8 @@ def open_(args: Namespace) -> int:
     )
     if opened.task is not None:
         print(f"array index: {opened.task}")
+    for claims in opened.nodes:
+        _describe_node(claims, f"node-{claims.node} " if expected.nodes > 1 else "")
     return 0 if opened.outcome == "completed" else JOB_UNFINISHED
 
 

@@ -22,6 +22,8 @@ from slurm_tee_seal.verifier import NOT_PROTECTED, Verifier
 
 RECEIPT = "receipt.json"
 RESULTS = "results.age"
+LOGS_RECEIPT = "logs-receipt.json"
+LOGS = "logs.age"
 _WORST_FIRST = ("failed", "stopped", "completed")
 
 
@@ -34,6 +36,13 @@ class Claims:
     outcome: str
     sha256: str
     size: int
+    memory: int | None = None  # bytes, as the guest's kernel counts them
+    scratch: int | None = None
+    shortage: str | None = None  # which of the two ran out
+    logs_only: bool = False
+
+    def file(self) -> str:
+        return LOGS if self.logs_only else RESULTS
 
 
 @dataclass
@@ -41,6 +50,7 @@ class Opened:
     protection: str
     outcome: str  # completed, failed or stopped
     task: int | None
+    nodes: list[Claims]
     left_out: list[str]
 
 
@@ -62,6 +72,8 @@ def _signed_claims(receipt: dict[str, Any]) -> dict[str, Any]:
 def _verify(verifier: Verifier, folder: Path, expected: str, rank: int) -> tuple[Claims, str]:
     """What the guest signed, and its protection."""
     file = folder / RECEIPT
+    if not file.exists() and (folder / LOGS_RECEIPT).exists():
+        file = folder / LOGS_RECEIPT
     require(file.exists(), f"{folder} has no {RECEIPT}: the job did not finish sending its results")
     with parsing(file):
         receipt = versioned(read_small(file), file)
@@ -76,10 +88,10 @@ def _verify(verifier: Verifier, folder: Path, expected: str, rank: int) -> tuple
         claims = Claims(**_signed_claims(receipt))
     require(claims.manifest == expected, "the receipt names another manifest")
     require(claims.node == rank, f"{folder} holds the results of node {claims.node}")
-    found = (folder / RESULTS).stat().st_size
+    found = (folder / claims.file()).stat().st_size
     require(
         found == claims.size,
-        f"{folder / RESULTS} has {found} bytes, and its receipt says {claims.size}",
+        f"{folder / claims.file()} has {found} bytes, and its receipt says {claims.size}",
     )
     return claims, protection
 
@@ -127,9 +139,9 @@ def open_results(
     require(task == index, f"{folder} holds the results of array index {task}, not {index}")
     protection = min((protection for _, protection in verified), key=lambda p: p != NOT_PROTECTED)
     outcome = min((claims.outcome for claims in signed), key=_WORST_FIRST.index)
-    opened = Opened(protection, outcome, task, [])
+    opened = Opened(protection, outcome, task, signed, [])
     with new_folder(output, 0o700) as draft:
         for source, claims in zip(sources, signed, strict=True):
             target = node_folder(draft, claims.node, nodes)
-            opened.left_out += _decrypt(source / RESULTS, claims, identity, target)
+            opened.left_out += _decrypt(source / claims.file(), claims, identity, target)
     return opened

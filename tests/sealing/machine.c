@@ -2,10 +2,12 @@
  * Stands in for machine.c, disks.c and network.c, so that the rest of a sealed guest's program runs
  * in a PID and mount namespace, with no boot. The port is its stdin, and a disk is the file disk-N.
  * A verified disk is the folder named after its root hash, so dm-verity is not tested here.
+ * The files vmstat and kmsg are the kernel's counters and log.
  */
 #include "guest/sealed/stage.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/mount.h>
 
 #include "guest/channel/scope.h"
@@ -14,6 +16,8 @@
 
 int machine_start(void)
 {
+    port_use(STDIN_FILENO);
+    must(mount("vmstat", "/proc/vmstat", NULL, MS_BIND, NULL) == 0, "mount the counters");
     return STDIN_FILENO;
 }
 
@@ -54,6 +58,12 @@ void disk_mount_scratch(size_t index, bool on_disk, const char *folder)
 
 void disk_check_scratch(void)
 {
+    FILE *log = fopen("kmsg", "re");
+    if (!log)
+        return;
+    for (char record[256]; fgets(record, sizeof record, log);)
+        watch_kernel_record(record);
+    fclose(log);
 }
 
 /* A made-up key, and no tunnel. */

@@ -87,6 +87,7 @@ class Owner:
         self.folder, self.site, self.home = folder, site, folder / "home"
         self.test_root = site.authority / "chain.pem"
         self.address = None
+        self.kernel = {"vmstat": "pgfault 7\noom_kill 0\n"}
         self.verified = {parts.load(site.image)[0].digest: site.root}
         self._count = itertools.count()
         must_seal("init", "--home", self.home, "--broker", broker)
@@ -137,6 +138,8 @@ class Owner:
         results.mkdir()
         for part in bundle.glob("part-*"):
             (guest / part.name.replace("part", "disk")).symlink_to(part)
+        for name, content in self.kernel.items():
+            (guest / name).write_text(content)
         for digest, folder in self.verified.items():
             (guest / digest).symlink_to(folder)
         own = (bundle / manifest.FILE).read_text()

@@ -193,7 +193,21 @@ def test_an_array_task_at_its_time_limit_gives_its_results_from_scratch(lab, own
     assert "outcome: stopped\narray index: 8" in opened.stdout
     assert (opened.output / "stdout").read_text() == "task 8 saved\n"
     assert (opened.output / "work/kept").read_text() == f"{marker}\n"
+    (array.folder / f"slurm-{array.id}_8.sealed/receipt.json").unlink()
+    opened = owner.open(array.folder / f"slurm-{array.id}_8.sealed", bundle)
+    assert (opened.status, (opened.output / "stdout").read_text()) == (3, "task 8 saved\n")
     lab.assert_no_leaks(array)
+
+
+@pytest.mark.slow
+def test_a_pipeline_that_lost_a_program_to_the_oom_killer_has_not_completed(lab, owner):
+    bundle = owner.pack("dd if=/dev/zero bs=1G count=1 | cat >/dev/null")
+    job = submit(lab, bundle).wait()
+    opened = owner.open(results_of(job), bundle)
+    assert (job.state, opened.status) == ("FAILED", 3), job.stderr
+    assert "memory ran out" in opened.stderr
+    assert (opened.output / "status").read_text() == "0\n"
+    assert 256 <= int(re.search(r"memory: (\d+) MiB", opened.stdout)[1]) < 512
 
 
 TWO_NODES = """#!/bin/bash

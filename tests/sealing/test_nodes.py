@@ -3,9 +3,12 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from harness import wait_for
 from slurm_tee_seal import carrier, manifest
 from slurm_tee_seal.broker import groups
+from slurm_tee_seal.errors import SealError
 
 
 def run_together(owner, bundle, label):
@@ -57,3 +60,11 @@ def test_no_script_starts_while_a_node_is_not_vouched_for(owner, monkeypatch):
     ran = owner.run(bundle, rank=0, label="a", meanwhile=offer_a_weak_peer)
     assert "before all its nodes had attested" in ran.refusal
     assert {path.rpartition("/")[2] for path in owner.keys_given()} == {"peers"}
+
+
+def test_a_node_cannot_join_a_run_whose_first_node_has_given_up(monkeypatch):
+    runs, group = groups.Groups(), ("manifest", "None", "label")
+    assert runs.join(groups.Member(group, 0, "a"), lambda: 1) == 1
+    monkeypatch.setattr(groups, "JOIN_SECONDS", 0)
+    with pytest.raises(SealError, match="over five minutes ago"):
+        runs.join(groups.Member(group, 1, "b"), lambda: 2)

@@ -2,8 +2,10 @@
 
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -84,6 +86,78 @@ def test_a_stopped_job_gives_what_it_has_and_never_passes_for_complete(owner, tr
     assert (ran.outcome, opened.status) == ("stopped", 3)
     assert (opened.output / "status").read_text().strip() == status
     assert (opened.output / "stdout").read_text() == ("saved\n" if trap else "")
+
+    # As if the carrier had been killed while the results were on their way.
+    (ran.results / "receipt.json").unlink()
+    os.truncate(ran.results / "results.age", 100)
+    opened = owner.open(ran.results, bundle)
+    assert (opened.status, "did not arrive whole" in opened.stderr) == (3, True)
+    found = {file.name: file.read_text() for file in opened.output.iterdir()}
+    assert found.keys() == {"status", "stdout", "stderr"}
+    assert (found["status"], found["stdout"]) == (f"{status}\n", "saved\n" if trap else "")
+
+
+def test_a_stop_while_results_are_sent_puts_the_logs_ahead_of_the_rest(owner, monkeypatch):
+    hosts, kinds, header = [], [], carrier._HEADER
+
+    def unpack(data):
+        kinds.append(header.unpack(data)[0])
+        if kinds[-1] == carrier.Message.RESULTS:
+            hosts[0].send(carrier.Message.STOP)
+        return header.unpack(data)
+
+    spy = SimpleNamespace(size=header.size, pack=header.pack, unpack=unpack)
+    monkeypatch.setattr(carrier, "_HEADER", spy)
+    (owner.folder / "big").write_bytes(content := os.urandom(8 << 20))
+    bundle = owner.pack("cat big", "--input", owner.folder / "big")
+    ran = owner.run(bundle, meanwhile=lambda host, _: hosts.append(host))
+    assert kinds[kinds.index(carrier.Message.LOGS_RECEIPT) :].count(carrier.Message.RESULTS) > 3
+    opened = owner.open(ran.results, bundle)
+    assert (opened.status, (opened.output / "stdout").read_bytes() == content) == (0, True)
+
+    # The logs can't pass for the results of a job that completed.
+    shutil.copy(ran.results / "logs.age", ran.results / "results.age")
+    (ran.results / "logs-receipt.json").rename(ran.results / "receipt.json")
+    opened = owner.open(ran.results, bundle)
+    assert (opened.status, "did not arrive whole" in opened.stderr) == (3, True)
+    assert (opened.output / "stdout").read_bytes() == content[-1 << 20 :]
+
+
+@pytest.mark.parametrize(
+    ("script", "kills", "words"),
+    [
+        ("true", 10, "memory ran out"),
+        ("cat /dev/zero >/tmp/a; true", 0, "scratch was full"),
+        ("cat /dev/zero >/tmp/a; sleep 2; : >/tmp/a", 0, "scratch was full"),
+    ],
+)
+def test_a_job_that_ran_short_never_passes_for_complete(owner, script, kills, words):
+    owner.kernel["vmstat"] = f"pgfault 7\noom_kill {kills}\n"
+    bundle = owner.pack(script)
+    ran = owner.run(bundle)
+    opened = owner.open(ran.results, bundle)
+    assert (ran.outcome, opened.status, words in opened.stderr) == ("failed", 3, True)
+    assert (opened.output / "status").read_text() == "0\n"
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    assert f"memory: {memory >> 20} MiB\nscratch: 32 MiB\n" in opened.stdout
+
+
+@pytest.mark.parametrize(
+    ("record", "fatal"),
+    [
+        ("kworker/u4:1: attempt to access beyond end of device", True),
+        ("Buffer I/O error on device dm-2, logical block 9", True),
+        ("bio_check_eod: 12 callbacks suppressed", True),
+        ("critical medium error, dev vdc, sector 8", True),
+        ("show_signal_msg: 12 callbacks suppressed", False),
+        ("oom_kill_process: 3 callbacks suppressed", False),
+    ],
+)
+def test_a_disk_fault_in_the_kernels_log_gives_no_receipt(owner, record, fatal):
+    owner.kernel["kmsg"] = f"4,310,9000000,-;{record}\n"
+    ran = owner.run(owner.pack())
+    assert ("the node's disk is faulty" in ran.refusal) == fatal
+    assert (ran.results / "receipt.json").exists() != fatal
 
 
 def test_one_data_set_serves_many_manifests_and_array_tasks(owner):

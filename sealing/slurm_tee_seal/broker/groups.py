@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from slurm_tee_seal.errors import parsing, require
 from slurm_tee_seal.manifest import Manifest
 
 WAIT_SECONDS = 20  # for the others, in one request; a guest then asks again
+JOIN_SECONDS = 300  # by then the first guest's session is over, and it has given up
 
 
 class Member(NamedTuple):
@@ -32,15 +34,17 @@ def parse_member(manifest: Manifest, evidence: str) -> Member:
 
 class Groups:
     def __init__(self) -> None:
-        self._groups: dict[tuple[str, str, str], tuple[int, dict[int, str]]] = {}
+        self._groups: dict[tuple[str, str, str], tuple[int, dict[int, str], float]] = {}
         self._changed = threading.Condition()
 
     def join(self, member: Member, take_run: Callable[[], int]) -> int:
         """The first of a group takes the run for all. Returns the run's number."""
         with self._changed:
             if member.group not in self._groups:
-                self._groups[member.group] = take_run(), {}
-            run, keys = self._groups[member.group]
+                self._groups[member.group] = take_run(), {}, time.monotonic()
+            run, keys, began = self._groups[member.group]
+            in_time = time.monotonic() - began < JOIN_SECONDS
+            require(in_time, "this run's first node attested over five minutes ago")
             require(member.rank not in keys, f"this run already has a node {member.rank}")
             keys[member.rank] = member.key
             self._changed.notify_all()
