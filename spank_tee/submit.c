@@ -26,7 +26,8 @@ static int release_held_variables(void)
 
 int submit_init(void)
 {
-    proxied = getenv(ENV_PROXIED) ? strdup(getenv(ENV_PROXIED)) : NULL;
+    const char *shared_tmp = getenv(ENV_PROXIED);
+    proxied = shared_tmp ? strdup(shared_tmp) : NULL;
     unsetenv(ENV_PROXIED);
     /* A requeued job's count would pass for that of the job it submits. */
     if (spank_context() == S_CTX_ALLOCATOR)

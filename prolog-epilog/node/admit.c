@@ -186,7 +186,7 @@ bool run_admit(struct job *job, GHashTable *arguments, GError **error)
     struct buffer out = {0};
     g_autoptr(GError) refusal = NULL;
     if (!decide(job, arguments, &out, &refusal))
-        field_put(&out, "refusal", "%s", refusal->message);
+        field_put(&out, "refusal", "%s", refusal ? refusal->message : "the node can't admit it");
     bool printed = write_all(STDOUT_FILENO, out.data, buffer_size(&out));
     buffer_free(&out);
     return printed || fail_errno(error, "can't print the verdict");

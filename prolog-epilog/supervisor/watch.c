@@ -121,6 +121,10 @@ static gboolean on_console(int fd, GIOCondition condition G_GNUC_UNUSED, void *d
     for (ssize_t i = 0; i < got; i++)
         if (text[i] != '\r' && text[i] != '\0')
             g_string_append_c(watch.console, text[i]);
+    /* The trace after a panic would push its cause out. */
+    const char *panic = strstr(watch.console->str, "Kernel panic");
+    if (panic && strchr(panic, '\n'))
+        g_string_truncate(watch.console, strchr(panic, '\n') + 1 - watch.console->str);
     if (watch.console->len > CONSOLE_TAIL)
         g_string_erase(watch.console, 0, (gssize)(watch.console->len - CONSOLE_TAIL));
     return got > 0;

@@ -142,8 +142,8 @@ def test_firmware_that_hangs(lab):
     ("protection", "cause"), [("sev-snp", "sev-snp"), ("sme", "sme is not active")]
 )
 def test_without_hardware_or_emulation_nothing_runs(lab, protection, cause):
-    real = {"emulation = yes": "", "firmware = default": "", "= sev-snp": f"= {protection}"}
-    with lab.changed("tee.conf", replace=real):
+    real = f"[partition sev]\nprotection = {protection}\n[partition sgx]\nprotection = none"
+    with lab.changed("tee.conf", text=real):
         job = lab.sbatch("echo ran", "--partition=sev")
     assert_failed(lab, job, cause)
     assert job.stdout == ""
