@@ -31,16 +31,6 @@ void fail(const char *format, ...)
     _exit(1);
 }
 
-char *format_text(const char *format, ...)
-{
-    char *text;
-    va_list arguments;
-    va_start(arguments, format);
-    int length = vasprintf(&text, format, arguments);
-    va_end(arguments);
-    return or_abort(length < 0 ? NULL : text);
-}
-
 bool write_text(const char *path, const char *text)
 {
     AUTO_CLOSE int fd = open(path, O_WRONLY | O_CLOEXEC);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -125,6 +126,16 @@ int unix_connect(const char *path)
     if (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof address))
         return -1;
     return steal_fd(&fd);
+}
+
+char *format_text(const char *format, ...)
+{
+    char *text;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    return or_abort(length < 0 ? NULL : text);
 }
 
 void put_hex(char *text, const void *data, size_t size)

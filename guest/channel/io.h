@@ -33,6 +33,8 @@ void set_nonblocking(int fd);
 int unix_listen(const char *path);
 int unix_connect(const char *path);
 
+/* For free(). */
+__attribute__((format(printf, 1, 2))) char *format_text(const char *format, ...);
 /* Writes 2 * size digits and a NUL. */
 void put_hex(char *text, const void *data, size_t size);
 

@@ -37,7 +37,7 @@ static void prove(const struct manifest *manifest, json_t *nonce, json_t *key, j
 
 static struct bytes fetch(const char *name, const json_t *private_key)
 {
-    AUTO_FREE char *path = text_of("/kbs/v0/resource/default/sealed/%s", name);
+    AUTO_FREE char *path = format_text("/kbs/v0/resource/default/sealed/%s", name);
     json_auto_t *answer = https_request(path, NULL);
     struct bytes secret = {0};
     secret.data = jose_jwe_dec(NULL, answer, NULL, private_key, &secret.size);

@@ -33,7 +33,7 @@ static int kernel_log = -1;
 
 static char *disk_path(size_t index)
 {
-    return text_of("/dev/vd%c", (char)('a' + index));
+    return format_text("/dev/vd%c", (char)('a' + index));
 }
 
 int disk_open(size_t index)
@@ -62,7 +62,7 @@ static char *map(const char *type, uint64_t bytes, uint32_t flags, char *paramet
     static int count;
     struct command command = {0};
     send_command(DM_DEV_CREATE, &command, 0, ++count);
-    char *path = text_of("/dev/dm-%u", minor(command.head.dev));
+    char *path = format_text("/dev/dm-%u", minor(command.head.dev));
     command.target = (struct dm_target_spec){.length = bytes / SECTOR};
     snprintf(command.target.target_type, sizeof command.target.target_type, "%s", type);
     snprintf(command.parameters, sizeof command.parameters, "%s", parameters);
@@ -81,8 +81,8 @@ void disk_mount_verified(size_t index, const struct part *part, const char *fold
     json_int_t blocks = part->size / BLOCK;
     AUTO_FREE char *device =
         map("verity", part->size, DM_READONLY_FLAG,
-            text_of("1 %s %s %d %d %lld %lld sha256 %s - 2 panic_on_corruption panic_on_error",
-                    disk, disk, BLOCK, BLOCK, blocks, blocks, part->digest));
+            format_text("1 %s %s %d %d %lld %lld sha256 %s - 2 panic_on_corruption panic_on_error",
+                        disk, disk, BLOCK, BLOCK, blocks, blocks, part->digest));
     make_folder(folder, 0755);
     must(mount(device, folder, "squashfs", MS_RDONLY | MS_NOSUID | MS_NODEV, NULL) == 0,
          "mount the image or public data");
@@ -100,14 +100,15 @@ static char *map_scratch(size_t index)
     AUTO_FREE char *disk = disk_path(index);
     AUTO_FREE char *tagged =
         map("integrity", bytes, 0,
-            text_of("%s 0 32 D 3 block_size:%d journal_sectors:1024 fix_padding", disk, BLOCK));
+            format_text("%s 0 32 D 3 block_size:%d journal_sectors:1024 fix_padding", disk, BLOCK));
     unsigned char key[KEY_SIZE];
     char hex[2 * KEY_SIZE + 1];
     must(getrandom(key, sizeof key, 0) == sizeof key, "make a key");
     put_hex(hex, key, sizeof key);
-    char *device = map("crypt", bytes, 0,
-                       text_of("capi:aegis128-random %s 0 %s 0 2 integrity:32:aead sector_size:%d",
-                               hex, tagged, BLOCK));
+    char *device =
+        map("crypt", bytes, 0,
+            format_text("capi:aegis128-random %s 0 %s 0 2 integrity:32:aead sector_size:%d", hex,
+                        tagged, BLOCK));
     explicit_bzero(key, sizeof key);
     explicit_bzero(hex, sizeof hex);
     return device;
@@ -146,7 +147,8 @@ void disk_mount_scratch(size_t index, bool on_disk, const char *folder)
     struct sysinfo memory;
     if (sysinfo(&memory) || memory.freeram < 2 * RESERVED_MEMORY)
         give_up("the guest has too little memory; raise --mem");
-    AUTO_FREE char *options = text_of("mode=755,size=%" PRIu64, memory.freeram - RESERVED_MEMORY);
+    AUTO_FREE char *options =
+        format_text("mode=755,size=%" PRIu64, memory.freeram - RESERVED_MEMORY);
     must(mount("scratch", folder, "tmpfs", MS_NOSUID | MS_NODEV, options) == 0, "mount scratch");
 }
 

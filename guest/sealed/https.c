@@ -65,7 +65,7 @@ void https_connect(const struct manifest *manifest)
 /* The value of a header, up to the end of `head`; NULL if there is none. */
 static const char *header(const char *head, const char *name)
 {
-    AUTO_FREE char *start = text_of("\r\n%s:", name);
+    AUTO_FREE char *start = format_text("\r\n%s:", name);
     const char *found = strcasestr(head, start);
     return found ? found + strlen(start) + strspn(found + strlen(start), " ") : NULL;
 }
@@ -94,7 +94,7 @@ static json_t *read_answer(void)
         read_more(head, &size);
     if (cookie) {
         free(broker.cookie);
-        broker.cookie = text_of("Cookie: %.*s\r\n", (int)strcspn(cookie, ";\r"), cookie);
+        broker.cookie = format_text("Cookie: %.*s\r\n", (int)strcspn(cookie, ";\r"), cookie);
     }
     json_t *answer = json_loads(body, 0, NULL);
     const char *detail = json_string_value(json_object_get(answer, "detail"));
@@ -107,10 +107,10 @@ json_t *https_request(const char *path, const json_t *body)
 {
     AUTO_FREE char *content = or_abort(body ? json_dumps(body, JSON_COMPACT) : strdup(""));
     AUTO_FREE char *request =
-        text_of("%s %s HTTP/1.1\r\nHost: %s\r\n%sContent-Type: application/json\r\n"
-                "Content-Length: %zu\r\n\r\n%s",
-                body ? "POST" : "GET", path, broker.manifest->broker,
-                broker.cookie ? broker.cookie : "", strlen(content), content);
+        format_text("%s %s HTTP/1.1\r\nHost: %s\r\n%sContent-Type: application/json\r\n"
+                    "Content-Length: %zu\r\n\r\n%s",
+                    body ? "POST" : "GET", path, broker.manifest->broker,
+                    broker.cookie ? broker.cookie : "", strlen(content), content);
     while (unfinished(SSL_write(broker.tls, request, (int)strlen(request)))) {
     }
     return read_answer();

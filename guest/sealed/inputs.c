@@ -60,7 +60,7 @@ void attach_data(const struct manifest *manifest, const struct bytes *keys, cons
         const char *name = json_string_value(json_array_get(names, i - PART_FIRST_DATA));
         if (!name || strchr(name, '/') || strcmp(name, "..") == 0)
             give_up("part-%zu of the bundle has no name", i);
-        AUTO_FREE char *folder = text_of("scratch/input/%s", name);
+        AUTO_FREE char *folder = format_text("scratch/input/%s", name);
         make_folder(folder, 0755);
         if (manifest->parts[i].encrypted)
             unpack_part(manifest, i, keys[i], folder);

@@ -25,7 +25,7 @@ static void for_each_entry(const char *path, void (*visit)(const char *name))
 
 static void show(const char *source, const char *name)
 {
-    AUTO_FREE char *target = text_of("jail/%s", name);
+    AUTO_FREE char *target = format_text("jail/%s", name);
     struct stat file;
     must(lstat(source, &file) == 0, "find a file for the job");
     if (S_ISLNK(file.st_mode)) {
@@ -44,20 +44,20 @@ static void show(const char *source, const char *name)
 /* Our own folders hide those of the image. */
 static void show_from_image(const char *name)
 {
-    AUTO_FREE char *source = text_of("image/%s", name), *target = text_of("jail/%s", name);
+    AUTO_FREE char *source = format_text("image/%s", name), *target = format_text("jail/%s", name);
     if (access(target, F_OK))
         show(source, name);
 }
 
 static void link_input(const char *name)
 {
-    AUTO_FREE char *target = text_of("/input/%s", name), *link = text_of(WORK "/%s", name);
+    AUTO_FREE char *target = format_text("/input/%s", name), *link = format_text(WORK "/%s", name);
     must(symlink(target, link) == 0, "link an input");
 }
 
 static void unlink_input(const char *name)
 {
-    AUTO_FREE char *target = text_of("/input/%s", name), *link = text_of(WORK "/%s", name);
+    AUTO_FREE char *target = format_text("/input/%s", name), *link = format_text(WORK "/%s", name);
     char found[PATH_MAX] = "";
     if (readlink(link, found, sizeof found - 1) > 0 && strcmp(found, target) == 0)
         unlink(link);

@@ -31,7 +31,8 @@ static void set_nodes(const struct manifest *manifest)
     for (int rank = 0, size = 0; rank < manifest->nodes; rank++)
         size += sprintf(addresses + size, "%s%s", rank ? " " : "",
                         inet_ntoa((struct in_addr){htonl(FIRST_NODE_ADDRESS + rank)}));
-    AUTO_FREE char *count = text_of("%d", manifest->nodes), *own = text_of("%d", manifest->rank);
+    AUTO_FREE char *count = format_text("%d", manifest->nodes),
+                   *own = format_text("%d", manifest->rank);
     setenv("SLURM_JOB_NUM_NODES", count, 1);
     setenv("SLURM_NODEID", own, 1);
     setenv("SLURM_TEE_NODES", manifest->nodes > 1 ? addresses : "127.0.0.1", 1);

@@ -24,7 +24,7 @@ static bool has_secure_processor(void)
 
 void load_modules(const char *group)
 {
-    AUTO_FREE char *pattern = text_of("/modules/*-%s-*.ko", group);
+    AUTO_FREE char *pattern = format_text("/modules/*-%s-*.ko", group);
     glob_t modules;
     if (glob(pattern, 0, NULL, &modules))
         return;

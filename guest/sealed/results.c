@@ -94,7 +94,7 @@ static void send_receipt(enum message type, const struct signer *signer, const j
                   signer->keys.public, "signed", signature);
     AUTO_FREE char *text = or_abort(json_dumps(receipt, JSON_INDENT(1)));
     AUTO_FREE char *message =
-        text_of("%s\n%s\n", json_string_value(json_object_get(claims, "outcome")), text);
+        format_text("%s\n%s\n", json_string_value(json_object_get(claims, "outcome")), text);
     port_send(type, message, strlen(message));
 }
 
@@ -150,7 +150,7 @@ void send_results(const struct manifest *manifest, const struct signer *signer, 
 {
     json_auto_t *claims = describe_run(manifest, peers, status);
     AUTO_FREE char *code =
-        text_of("%d\n", WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
+        format_text("%d\n", WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
     put_file("status", code);
 
     /* The guest may be killed soon after a stop, which can also come while results are sent. */

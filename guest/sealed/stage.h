@@ -126,7 +126,6 @@ void send_results(const struct manifest *manifest, const struct signer *signer, 
 /* tools.c */
 /* Gives up, with errno's text, unless `done`. */
 void must(bool done, const char *what);
-__attribute__((format(printf, 1, 2))) char *text_of(const char *format, ...);
 void make_folder(const char *path, mode_t mode);
 void put_file(const char *path, const char *text);
 /* `fds` become its descriptors 0, 1 and 3, and are closed here; -1 stands for /dev/null. */

@@ -16,16 +16,6 @@ void must(bool done, const char *what)
         give_up("can't %s: %s", what, strerror(errno));
 }
 
-char *text_of(const char *format, ...)
-{
-    char *text;
-    va_list arguments;
-    va_start(arguments, format);
-    int length = vasprintf(&text, format, arguments);
-    va_end(arguments);
-    return or_abort(length < 0 ? NULL : text);
-}
-
 void make_folder(const char *path, mode_t mode)
 {
     must((mkdir(path, mode) == 0 || errno == EEXIST) && chmod(path, mode) == 0, "make a folder");

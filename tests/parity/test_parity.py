@@ -27,7 +27,7 @@ def jobs(lab):
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_script_does_the_same(lab, jobs, name):
     native, guest = (run_step(lab, job, SCRIPTS[name], USER) for job in jobs)
-    assert native["stdout"] or native["stderr"] or len(native["files"]) > 1
+    assert native["stdout"] or native["stderr"] or native["status"] or len(native["files"]) > 1
     assert guest == native
 
 

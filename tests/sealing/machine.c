@@ -38,7 +38,7 @@ void machine_lock(void)
 
 int disk_open(size_t index)
 {
-    AUTO_FREE char *path = text_of("disk-%zu", index);
+    AUTO_FREE char *path = format_text("disk-%zu", index);
     return open(path, O_RDONLY | O_CLOEXEC);
 }
 

@@ -71,7 +71,7 @@ int trap_enclaves(void)
 
 static pid_t process_of(pid_t thread)
 {
-    AUTO_FREE char *path = text_of("/proc/%d/status", thread);
+    AUTO_FREE char *path = format_text("/proc/%d/status", thread);
     FILE *status = fopen(path, "re");
     if (!status)
         return thread;

@@ -33,14 +33,14 @@ static bool is_set_to(const char *name, const char *value)
 static void derive(const char *name, const char *value)
 {
     const char *earlier = getenv(ENV_DERIVED);
-    AUTO_FREE char *all = text_of("%s%s=%s ", earlier ? earlier : "", name, value);
+    AUTO_FREE char *all = format_text("%s%s=%s ", earlier ? earlier : "", name, value);
     setenv(name, value, 1);
     setenv(ENV_DERIVED, all, 1);
 }
 
 void forget_derived(void)
 {
-    AUTO_FREE char *all = text_of("%s", getenv(ENV_DERIVED) ? getenv(ENV_DERIVED) : "");
+    AUTO_FREE char *all = format_text("%s", getenv(ENV_DERIVED) ? getenv(ENV_DERIVED) : "");
     unsetenv(ENV_DERIVED);
     for (char *rest = all, *value; (value = strsep(&rest, " "));) {
         const char *name = strsep(&value, "=");
@@ -62,7 +62,7 @@ void refuse_simulation(void)
 static void prepend(const char *name, const char *folders)
 {
     const char *own = getenv(name);
-    AUTO_FREE char *both = text_of("%s%s%s", folders, own && *own ? ":" : "", own ? own : "");
+    AUTO_FREE char *both = format_text("%s%s%s", folders, own && *own ? ":" : "", own ? own : "");
     setenv(name, both, 1);
 }
 
@@ -75,7 +75,7 @@ static void merge_image(const struct frame *container)
     static const char *const defaults[] = {"LANG", "SCONE_*", NULL};
     static const char *const searched[] = {"PATH", "LD_LIBRARY_PATH", NULL};
     for (const char *variable = NULL; (variable = field_get(container, "env", variable));) {
-        AUTO_FREE char *name = text_of("%s", variable);
+        AUTO_FREE char *name = format_text("%s", variable);
         char *value = strchr(name, '=');
         if (!value)
             continue;
@@ -114,8 +114,8 @@ static uint64_t own_cpus(uint64_t tasks)
 /* For each CPU: a queue, a thread in the enclave, and one outside that makes its system calls. */
 static void derive_threads(uint64_t cpus)
 {
-    AUTO_FREE char *path = text_of(SHARE_MOUNT "/sgx-musl.%" PRIu64 ".conf", cpus);
-    AUTO_FREE char *draft = text_of("%s.%d", path, getpid());
+    AUTO_FREE char *path = format_text(SHARE_MOUNT "/sgx-musl.%" PRIu64 ".conf", cpus);
+    AUTO_FREE char *draft = format_text("%s.%d", path, getpid());
     FILE *file = fopen(draft, "we");
     if (!file)
         refuse("can't write %s: %m", path);
@@ -125,7 +125,7 @@ static void derive_threads(uint64_t cpus)
     if (fclose(file) || rename(draft, path))
         refuse("can't write %s: %m", path);
     derive("SCONE_CONFIG", path);
-    AUTO_FREE char *count = text_of("%" PRIu64, cpus);
+    AUTO_FREE char *count = format_text("%" PRIu64, cpus);
     derive("SCONE_QUEUES", count);
     if (cpus > SCONE_DEFAULT_TCS)
         derive("SCONE_TCS", count);
@@ -138,7 +138,7 @@ static void tune_scone(const struct task *task)
         return;
     uint64_t tasks = tasks_of_step(task);
     uint64_t memory = number_or(field_get(&task->container, "memory_mib", NULL), 1);
-    AUTO_FREE char *heap = text_of("%" PRIu64 "M", memory * HEAP_PERCENT / 100 / tasks);
+    AUTO_FREE char *heap = format_text("%" PRIu64 "M", memory * HEAP_PERCENT / 100 / tasks);
     if (!getenv("SCONE_HEAP"))
         derive("SCONE_HEAP", heap);
     if (!getenv("SCONE_CONFIG") && !getenv("SCONE_QUEUES") && !getenv("SCONE_TCS"))

@@ -29,23 +29,13 @@ void refuse(const char *format, ...)
     _exit(1);
 }
 
-char *text_of(const char *format, ...)
-{
-    char *text;
-    va_list arguments;
-    va_start(arguments, format);
-    int length = vasprintf(&text, format, arguments);
-    va_end(arguments);
-    return or_abort(length < 0 ? NULL : text);
-}
-
 char *search_path(const char *name)
 {
     const char *path = getenv("PATH");
-    AUTO_FREE char *folders = text_of("%s", path ? path : "");
+    AUTO_FREE char *folders = format_text("%s", path ? path : "");
     char *rest;
     for (char *at = strtok_r(folders, ":", &rest); at; at = strtok_r(NULL, ":", &rest)) {
-        char *candidate = text_of("%s/%s", at, name);
+        char *candidate = format_text("%s/%s", at, name);
         struct stat file;
         if (stat(candidate, &file) == 0 && !S_ISDIR(file.st_mode))
             return candidate;
@@ -73,7 +63,7 @@ static void send_request(const struct task *task, const char *folder)
 static void join_container(struct task *task, const char *folder)
 {
     static struct buffer in;
-    AUTO_FREE char *socket = text_of("%s/" JOB_SOCKET, task->job_folder);
+    AUTO_FREE char *socket = format_text("%s/" JOB_SOCKET, task->job_folder);
     task->keeper = task->in_guest ? reach_guest_keeper(task) : unix_connect(socket);
     send_request(task, folder);
     int namespaces[NAMESPACES];
@@ -113,8 +103,8 @@ static void check_signature(const struct task *task)
 static bool is_in_path(const char *program)
 {
     const char *folders = getenv("PATH");
-    AUTO_FREE char *path = text_of(":%s:", folders ? folders : "");
-    AUTO_FREE char *folder = text_of(":%.*s:", (int)(basename(program) - program - 1), program);
+    AUTO_FREE char *path = format_text(":%s:", folders ? folders : "");
+    AUTO_FREE char *folder = format_text(":%.*s:", (int)(basename(program) - program - 1), program);
     return strstr(path, folder);
 }
 
@@ -123,7 +113,7 @@ static char *find_program(char *given)
 {
     AUTO_FREE char *here = getcwd(NULL, 0);
     if (given[0] == '.' && here)
-        return text_of("%s/%s", here, given);
+        return format_text("%s/%s", here, given);
     if (given[0] == '/' && (access(given, F_OK) == 0 || !is_in_path(given)))
         return given;
     char *found = search_path(given[0] == '/' ? basename(given) : given);
@@ -132,7 +122,7 @@ static char *find_program(char *given)
 
 static void become_task(const struct task *task)
 {
-    AUTO_FREE char *pid = text_of("%d", getpid());
+    AUTO_FREE char *pid = format_text("%d", getpid());
     if (getenv("SLURM_TASK_PID"))
         setenv("SLURM_TASK_PID", pid, 1);
     char *program = task->argv[0] = find_program(task->argv[0]);
@@ -162,7 +152,7 @@ int main(int argc, char **argv)
     if (!here)
         refuse("the task's working folder is gone: %m");
     const char *inner = strcmp(here, "/") == 0 ? getenv(ENV_GUEST_FOLDER) : NULL;
-    AUTO_FREE char *folder = text_of("%s", inner ? inner : here);
+    AUTO_FREE char *folder = format_text("%s", inner ? inner : here);
     unsetenv(ENV_GUEST_FOLDER);
 
     forget_derived();
