@@ -1,7 +1,6 @@
 """The domains for real hardware, as libvirt and QEMU would take them."""
 
 import json
-import re
 import shlex
 import shutil
 import xml.etree.ElementTree as ET
@@ -53,6 +52,10 @@ def command_line(lab, xml):
     parsed = ET.fromstring(xml)
     parsed.set("type", "qemu")
     parsed.find("cpu").attrib = {"mode": "maximum", "check": "none"}
+    # Asked for a command line, libvirt turns any network card into a tap device, and opens that.
+    for card in parsed.findall("devices/interface"):
+        assert card.find("driver").get("iommu") == "on"
+        parsed.find("devices").remove(card)
     (root / "domain.xml").write_bytes(ET.tostring(parsed))
     argv = [*virsh, "domxml-to-native", "qemu-argv", root / "domain.xml"]
     return shlex.split(lab.run(argv, check=True).stdout)
@@ -94,7 +97,7 @@ def test_libvirt_makes_a_confidential_guest_of_it(lab, protection, kind, policy)
     virtio = [
         d for d in map(json.loads, values(argv, "-device")) if d["driver"].startswith("virtio")
     ]
-    assert [device.get("iommu_platform") for device in virtio] == [True] * 3
+    assert [device.get("iommu_platform") for device in virtio] == [True, True]
 
 
 def test_emulation_differs_only_in_launch_security_and_accelerator(lab):
@@ -121,8 +124,7 @@ def test_cpus_are_pinned_and_memory_is_interleaved(lab):
 def test_a_mirrored_guest_on_its_own_cores(lab):
     shape = ["--cpus=0,1,2", "--nodes=0,0,0", "--numa=mirror", "--exclusive", "--memory=600"]
     one = domain(lab, None, *shape).stdout
-    # Asked for a command line, libvirt 9 wants a tap device for any network card.
-    argv = command_line(lab, re.sub(r"(?s)<interface.*</interface>", "", one))
+    argv = command_line(lab, one)
     assert values(argv, "-overcommit")[-1] == "cpu-pm=on"
     assert values(argv, "-numa") == ["node,nodeid=0,cpus=0-2,memdev=ram-node0"]
 
