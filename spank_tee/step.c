@@ -114,6 +114,7 @@ void step_post_opt(spank_t spank)
     add_number(&command, "step", step);
     add_variable(&command, spank, "SLURM_JOB_PARTITION");
     add_variable(&command, spank, ENV_HOST_OPTION);
+    add_variable(&command, spank, ENV_DEFAULT_MEMORY);
     bool valid = add_options(&command, spank);
     if (!run(&command, verdict, sizeof verdict))
         failure = NODE_PROGRAM " failed, so the job's protection is unknown; see slurmd's log";

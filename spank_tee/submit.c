@@ -110,5 +110,9 @@ int submit_post_opt(spank_t spank)
         else if (spank_job_control_setenv(spank, option->control, value, 1) != ESPANK_SUCCESS)
             return -1;
     }
-    return spank_context() == S_CTX_LOCAL ? mark_host_options() : 0;
+    if (spank_context() != S_CTX_LOCAL)
+        return 0;
+    if (!getenv("SLURM_JOB_ID") && !first_given((const char *[]){"mem", "mem-per-cpu", NULL}))
+        setenv(ENV_DEFAULT_MEMORY, "1", 1);
+    return mark_host_options();
 }

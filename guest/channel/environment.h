@@ -12,6 +12,8 @@
 #define ENV_GUEST_FOLDER "SLURM_TEE_GUEST_FOLDER"
 /* Names an srun option that would make slurmstepd start the user's code on the host. */
 #define ENV_HOST_OPTION "SLURM_TEE_HOST_OPTION"
+/* Set by an srun that makes a job and names no memory for it. */
+#define ENV_DEFAULT_MEMORY "SLURM_TEE_DEFAULT_MEMORY"
 
 /* The commands that a guest may have run on the host. salloc is absent: it starts a shell. */
 #define PROXIED_COMMANDS                                                                           \

@@ -129,6 +129,7 @@ static void describe_tasks(const struct job *job, const struct backend *backend,
     /* A job may have inherited these from the one that submitted it. */
     field_put(out, "unset", "SLURM_TEE_KIND");
     field_put(out, "unset", "SLURM_TEE_PROTECTION");
+    field_put(out, "unset", ENV_DEFAULT_MEMORY);
     if (strcmp(backend->protection, "none") != 0)
         field_put(out, "set", "SLURM_TEE_PROTECTION=%s", job_protection(job));
     bool announce = is_first_step(job);
@@ -144,6 +145,9 @@ static void describe_tasks(const struct job *job, const struct backend *backend,
     field_put(out, "set", "SLURM_TEE_KIND=%s", backend->kind);
     /* Otherwise each step would ask for the job's one key slot, and they would take turns. */
     field_put(out, "set", "SLURM_GRES=none");
+    /* The filter's figure passes for the user's, and Slurm 24.11 then refuses overlapping steps. */
+    if (*argument(arguments, ENV_DEFAULT_MEMORY))
+        field_put(out, "unset", "SLURM_MEM_PER_CPU");
     field_put(out, "prefix", "%s", is_sealed(job) ? CARRIER : backend->launcher);
     field_put(out, "prefix", "%s", job->folder);
     field_put(out, "prefix", "%s", argument(arguments, "step"));

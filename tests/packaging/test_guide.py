@@ -138,7 +138,8 @@ def test_an_administrator_installs_uses_upgrades_and_removes_it(built, tmp_path)
         assert steps == {}
         assert slurms_files() == before
         left = site.run("find /usr /run/slurm-tee -path '*slurm[-_]tee*' -o -name 'stee*'")
-        assert left.stdout.split() == ["/run/slurm-tee"]
+        cache = "/run/slurm-tee/qemu-capabilities-emulated"  # until the next boot
+        assert left.stdout.split() == ["/run/slurm-tee", cache]
         plain_job_runs(site)
 
 
