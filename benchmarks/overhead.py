@@ -169,6 +169,13 @@ def transfers(lab: Lab, rounds: int) -> None:
                 rates.append(FILE_MIB / shell.time(command, (FILE_MIB << 20) * (name == "stdout")))
             pairs = list(zip(rates[::2], rates[1::2], strict=True))
             show(name, f"bare {baseline}", pairs, f">= {target}x", "MiB/s")
+        # What the bare guest takes for the links of our two longer chains.
+        for name, command, data in [
+            ("virtio-serial, inward", f"{read} iflag=fullblock count={FILE_MIB} <&3", FILE_MIB),
+            ("a pipe", f"{write} | {read}", 0),
+        ]:
+            seconds = min(theirs.time(command, data=bytes(data << 20)) for _ in range(rounds))
+            print(f"{'  bare ' + name:30}{FILE_MIB / seconds:5.0f} MiB/s")
         print(f"{'supervisor memory, after that':30}{supervisor_mib(lab, job):7.1f} MiB  <= 40 MiB")
         qemu.kill()
 
@@ -182,6 +189,8 @@ def steps(lab: Lab, rounds: int) -> None:
 
         pairs = [(ours.time("srun true"), theirs.time("srun true")) for _ in range(rounds * 4)]
         show("srun true, in the script", "native", pairs, "<= 1.5x")
+        pairs = [(ours.time("/bin/true"), theirs.time("/bin/true")) for _ in range(rounds * 4)]
+        show("  any program's start", "native", pairs)
         pairs = [(from_outside(guest), from_outside(native)) for _ in range(rounds * 4)]
         show("srun true, from outside", "native", pairs, "<= 1.5x")
 

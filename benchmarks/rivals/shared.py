@@ -39,9 +39,10 @@ class Shell:
         self.commands, self.answers, self.output = commands, answers, output
         self.time(":")
 
-    def time(self, command: str, output_bytes: int = 0) -> float:
+    def time(self, command: str, output_bytes: int = 0, data: bytes = b"") -> float:
         start = time.monotonic()
         self.commands.write(f'{{ {command}\n}} </dev/null; echo "status $?" >&2\n'.encode())
+        self.commands.write(data)
         self.commands.flush()
         while output_bytes > 0:
             output_bytes -= len(self.output.read(min(output_bytes, 1 << 20))) or sys.maxsize

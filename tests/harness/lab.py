@@ -99,7 +99,8 @@ class Lab:
         return dict(line.split(" ", 1) for line in lines.splitlines())
 
     def resume(self, node):
-        self.output(["scontrol", "update", f"NodeName={node}", "State=RESUME"])
+        # This is refused if the node has just come back by itself.
+        self.run(["scontrol", "update", f"NodeName={node}", "State=RESUME"], root=True)
         # A node counts as not responding until it has registered again.
         self.restart(node)
 
