@@ -54,7 +54,14 @@ def link(lab: Lab, rounds: int) -> None:
 
     def on(side: int, *argv: str) -> subprocess.Popen[str]:
         step = step_argv(job, "-N1", f"--nodelist=sev{side + 1}", "--unbuffered", *argv)
-        return lab.popen(step, root=True, cwd=folder, stdout=subprocess.PIPE, text=True)
+        return lab.popen(
+            step,
+            root=True,
+            cwd=folder,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            text=True,
+        )
 
     on(0, "./link", PORT)
     routes = {"ours": "sev1", "no encryption": ADDRESS}
@@ -92,7 +99,7 @@ def start(lab: Lab, rounds: int) -> None:
 def simulation(lab: Lab, rounds: int) -> None:
     program = test_meeting.build(lab)
     for nodes in 2, 4, 16, 64, 256:
-        argv = [program, "job", str(nodes), "0", str(nodes - 1)]
+        argv = [program, f"job of {nodes}", str(nodes), "0", str(nodes - 1)]
         runs = [lab.run(argv, check=True).stdout.split() for _ in range(rounds)]
         seconds = statistics.median(float(run[0]) for run in runs)
         print(f"{nodes:4} simulated nodes meet in {seconds:.3f} s; each gets {runs[0][1]} bytes")

@@ -35,7 +35,7 @@ int main(int argc, char **argv)
     if (argc != 5)
         errx(2, "usage: meeting ID SIZE FIRST LAST");
     int64_t start = monotonic_ms();
-    struct meeting meeting = {argv[1], strtoul(argv[2], NULL, 10), 62000, 62003,
+    struct meeting meeting = {argv[1], strtoul(argv[2], NULL, 10), 62000, 62999,
                               "",      start + DEADLINE_MS};
     unsigned first = strtoul(argv[3], NULL, 10), port;
     if (first == 0 && fork() == 0)

@@ -8,7 +8,7 @@ held = []
 for junk in b"", b"GET / HTTP/1.0\\r\\n\\r\\n", struct.pack("3I", 24, 0, 1 << 22) + bytes(20000):
     while not any(
         (stray := socket.socket()).connect_ex(("localhost", port)) == 0
-        for port in range(62000, 62004)
+        for port in range(62000, 63000)
     ):
         time.sleep(0.05)
     assert b"MUNGE:" in stray.recv(999)
@@ -20,7 +20,9 @@ input()
 
 
 def build(lab):
-    subprocess.run(["make", "-s", "meeting"], cwd=lab.paths.build, check=True)
+    subprocess.run(
+        ["make", "-s", "meeting"], cwd=lab.paths.build, check=True, stdout=subprocess.DEVNULL
+    )
     return lab.paths.build / "meeting"
 
 
