@@ -229,19 +229,16 @@ def growth(lab: Lab, rounds: int) -> None:
     """Ten times the input, beside the input."""
 
     def job(*options: str, env: dict[str, str] | None = None, copies: int = 1) -> float:
-        argv = ["srun", *GUEST, *options, "true"]
-        return timed(
-            lambda: [
-                each.wait()
-                for each in [lab.popen(argv, env=env, stderr=DEVNULL) for _ in range(copies)]
-            ]
-        )
+        argv, start = ["srun", *GUEST, *options, "true"], time.monotonic()
+        runs = [lab.popen(argv, env=env, stderr=DEVNULL) for _ in range(copies)]
+        assert not sum(run.wait() for run in runs), f"{argv} failed"
+        return time.monotonic() - start
 
     def variables(count: int) -> dict[str, str]:
         return {f"LARGE{n}": "x" * 1000 for n in range(count)}
 
     sizes: dict[str, Callable[[int], float]] = {
-        "tasks: 40": lambda n: job("--overcommit", f"--ntasks={4 * n}", "--nodes=1"),
+        "tasks: 40": lambda n: job("srun", "--overlap", "--overcommit", f"-n{4 * n}"),
         "environment: 1 MB": lambda n: job(env=variables(100 * n)),
         "guest memory: 7 GiB": lambda n: job(f"--mem={700 * n}M"),
         "guests on a node: 10": lambda n: job(
@@ -251,7 +248,7 @@ def growth(lab: Lab, rounds: int) -> None:
     sharing = {"Nodes=sev[1-2]": "Nodes=sev[1-2] OverSubscribe=YES:10"}
     with lab.changed("slurm.conf", replace=sharing):
         for name, run in sizes.items():
-            show(name, "a tenth of that", [(run(10), run(1)) for _ in range(max(1, rounds // 3))])
+            show(name, "a tenth of that", [(run(10), run(1)) for _ in range(max(1, rounds // 2))])
 
 
 if __name__ == "__main__":
