@@ -4,6 +4,8 @@ import os
 import random
 import shutil
 import signal
+from contextlib import suppress
+from functools import partial
 
 import pytest
 
@@ -86,8 +88,15 @@ def remove_what_slurmstepd_left(lab, job):
     for root in lab.sandbox.cgroups:
         for cgroup in list(root.glob(f"**/job_{job.id}")):
             assert not (cgroup / "tee").exists()
-            for folder, _, _ in os.walk(cgroup, topdown=False):
-                os.rmdir(folder)
+            wait_for(partial(removed, cgroup), f"{cgroup} to empty")
+
+
+def removed(cgroup):
+    """A process that is ending keeps its cgroup busy for a moment."""
+    for folder, _, _ in os.walk(cgroup, topdown=False):
+        with suppress(OSError):
+            os.rmdir(folder)
+    return not cgroup.exists()
 
 
 @pytest.mark.parametrize("stage", ["booting", "running"])
