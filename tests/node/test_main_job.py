@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from harness import wait_for
 from node.processes import job_processes, pid_of
 from parity.compare import GUEST, hold
 
@@ -59,7 +60,11 @@ def test_qemu_is_pinned_interleaved_and_charged_to_the_job(lab):
         for root in lab.sandbox.cgroups
         for file in root.glob(f"**/job_{job.id}/tee/memory.stat")
     ]
-    assert int(re.search(r"(?m)^(?:rss|anon) (\d+)", stat.read_text())[1]) >= 0.95 * resident
+
+    def charged():
+        return int(re.search(r"(?m)^(?:rss|anon) (\d+)", stat.read_text())[1])
+
+    wait_for(lambda: charged() >= 0.95 * resident, "the cgroup's figures, which lag, to show it")
 
 
 def test_a_plain_job_gets_no_supervisor_and_no_claim(lab):
