@@ -11,6 +11,6 @@ agent_SOURCES = guest/agent/agent.h guest/agent/cgroups.c guest/agent/command.c 
 	guest/agent/encryption.h guest/agent/forward.c guest/agent/main.c guest/agent/mesh.c \
 	guest/agent/mesh.h guest/agent/network.c guest/agent/process.c guest/agent/root.c \
 	guest/agent/scratch.c guest/agent/system.c guest/agent/tasks.c guest/agent/tmp.c \
-	guest/agent/usage.c
+	guest/agent/usage.c guest/agent/window.c
 agent_LDADD = libchannel.a
 agent_LDFLAGS = -all-static -pthread

@@ -92,12 +92,20 @@
       <rom enabled="no"/>
       <address type="pci" bus="0" slot="3"/>
     </interface>
+    <!-- The window, through which large reads of the host's files come in. It must be the first disk. -->
+    <disk type="file" device="disk" model="virtio-non-transitional">
+      <driver name="qemu" type="raw" error_policy="report" queues="1" iommu="on"/>
+      <source file="${channels}/window"/>
+      <target dev="vda" bus="virtio"/>
+      <readonly/>
+      <address type="pci" bus="0" slot="4"/>
+    </disk>
     <!-- For the job's temporary data. The guest encrypts it. -->
     <disk if="scratch" type="file" device="disk" model="virtio-non-transitional">
       <driver name="qemu" type="raw" cache="none" io="native" error_policy="report" queues="${queues}" iommu="on"/>
       <source file="${scratch}"/>
-      <target dev="vda" bus="virtio"/>
-      <address type="pci" bus="0" slot="4"/>
+      <target dev="vdb" bus="virtio"/>
+      <address type="pci" bus="0" slot="5"/>
     </disk>
   </devices>
   <!-- On cores of its own, the guest executes PAUSE and HLT without an exit. -->

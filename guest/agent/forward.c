@@ -11,11 +11,13 @@ static int fuse_device, files_port;
 
 static void *forward_requests(void *unused)
 {
-    static char request[MAX_FILE_MESSAGE];
+    static _Alignas(struct fuse_in_header) char request[MAX_FILE_MESSAGE];
     for (;;) {
         ssize_t size = read(fuse_device, request, sizeof request);
         if (size < 0 && (errno == EINTR || errno == ENOENT))
             continue;
+        if (size > 0)
+            window_offer((struct fuse_in_header *)request);
         if (size <= 0 || !write_all(files_port, request, size))
             _exit(1);
     }
@@ -61,6 +63,7 @@ void forward_files(int device, int port)
 {
     fuse_device = device;
     files_port = port;
+    window_prepare();
     pthread_t thread;
     if (pthread_create(&thread, NULL, forward_requests, NULL))
         _exit(1);
@@ -69,7 +72,8 @@ void forward_files(int device, int port)
         struct fuse_out_header header;
         memcpy(&header, in.data + in.start, sizeof header);
         if (header.unique != 0) {
-            give_to_kernel(in.data + in.start, size);
+            const char *fetched = window_take(&header);
+            give_to_kernel(fetched ? fetched : in.data + in.start, header.len);
         } else {
             /*
              * An order to drop a file's pages, then the reply that has to wait for it. Dropping

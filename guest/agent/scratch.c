@@ -9,12 +9,13 @@
 
 #include "crypt.h"
 
-#define DISK "/dev/vda"
+#define DISK "/dev/vdb"
 #define VOLUME "/dev/scratch"
 #define MKFS "/sbin/mkfs.ext4"
 
 void open_scratch(void)
 {
+    load_modules("disk");
     load_modules("scratch");
     if (!crypt_map(DISK, VOLUME))
         fail("can't encrypt the scratch disk: %m");

@@ -27,6 +27,12 @@
 
 #define MAX_FILE_TRANSFER ((size_t)1024 * 1024)
 #define MAX_FILE_MESSAGE (MAX_FILE_TRANSFER + 8192)
+/*
+ * Linux takes data in from a port 4 KiB at a time, so large reads come through the window: a disk
+ * of slots that hold MAX_FILE_TRANSFER each. The guest offers one by putting its number, from 1, in
+ * the padding of a FUSE_READ. If the host uses it, the reply's `error` is the number of bytes there.
+ */
+#define WINDOW_SLOTS 8
 #define MAX_REQUEST ((size_t)8 * 1024 * 1024) /* Linux takes 6 MiB of arguments and environment */
 #define MAX_FACTS ((size_t)4096)
 #define MAX_CHUNK ((size_t)256 * 1024)

@@ -29,7 +29,7 @@ typedef ssize_t operation(const struct call *call);
 #define NO_REPLY (-100000)
 
 /* server.c: returns true when the port closes, and false for a message of impossible size. */
-bool files_serve(int port);
+bool files_serve(int port, int window);
 /* With `stale`, the guest first drops what it has cached of that node. */
 void files_reply(uint64_t unique, ssize_t result, const void *data, uint64_t stale);
 

@@ -3,11 +3,12 @@
 #include "files.h"
 
 #include <string.h>
+#include <unistd.h>
 
 #define MAX_WORKERS 32
 
 static struct {
-    int port;
+    int port, window;
     GMutex reading, writing;
     int idle, workers; /* `workers` is guarded by `reading` */
     bool malformed;
@@ -49,9 +50,24 @@ static bool read_request(struct fuse_in_header *header)
     return !server.malformed && read_all(server.port, header + 1, header->len - sizeof *header);
 }
 
+/* False leaves the data to the port. */
+static bool reply_through_window(const struct fuse_in_header *header, const char *data, size_t size)
+{
+    uint32_t slot = ((const struct fuse_read_in *)(header + 1))->padding - 1;
+    if (slot >= WINDOW_SLOTS ||
+        pwrite(server.window, data, size, (off_t)(slot * MAX_FILE_TRANSFER)) != (ssize_t)size)
+        return false;
+    struct fuse_out_header reply = {sizeof reply, (int32_t)size, header->unique};
+    g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&server.writing);
+    write_all(server.port, &reply, sizeof reply);
+    return true;
+}
+
 static void answer(const struct fuse_in_header *header, char *reply)
 {
     ssize_t result = files_dispatch(header, reply);
+    if (header->opcode == FUSE_READ && result > 0 && reply_through_window(header, reply, result))
+        return;
     if (result != NO_REPLY)
         files_reply(header->unique, result, reply, 0);
 }
@@ -81,8 +97,9 @@ static void *work(void *unused)
     return unused;
 }
 
-bool files_serve(int port)
+bool files_serve(int port, int window)
 {
+    server.window = window;
     server.port = port;
     server.idle = server.workers = 1;
     server.ended = g_async_queue_new();

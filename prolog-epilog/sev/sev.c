@@ -1,6 +1,7 @@
 /* Starts an SEV job's parts. */
 #include "sev.h"
 
+#include <fcntl.h>
 #include <grp.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -51,7 +52,7 @@ bool run_files(const struct part_context *context, GError **error)
         g_autofree char *path = g_build_filename(SLURM_BINDIR, commands[i], NULL);
         node_pin(path);
     }
-    return files_serve(accept_qemu(context->fds[0])) ||
+    return files_serve(accept_qemu(context->fds[0]), context->fds[1]) ||
            fail(error, "the guest sent a malformed request for files");
 }
 
@@ -61,6 +62,18 @@ static int open_channel(const struct job *job, const char *name, GError **error)
     AUTO_CLOSE int listener = unix_listen(path);
     if (listener >= 0 && chown(path, job_number(job, "job", "uid"), 0) == 0)
         return steal_fd(&listener);
+    fail_errno(error, "can't make %s", path);
+    return -1;
+}
+
+/* It takes up memory only as far as it is used. */
+static int make_window(const struct job *job, GError **error)
+{
+    const char *path = job_path(job, CHANNELS "/window");
+    AUTO_CLOSE int file = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0400);
+    if (file >= 0 && ftruncate(file, WINDOW_SLOTS * MAX_FILE_TRANSFER) == 0 &&
+        fchown(file, job_number(job, "job", "uid"), 0) == 0)
+        return steal_fd(&file);
     fail_errno(error, "can't make %s", path);
     return -1;
 }
@@ -88,18 +101,6 @@ static bool make_plan(struct supervisor *supervisor, GError **error)
 
 bool sev_start(struct supervisor *supervisor, GError **error)
 {
-    static const struct {
-        const char *name, *what, *port;
-        part_body *body;
-        int extra_fd;
-        bool sealed;
-    } servers[] = {
-        {"guest", "the router for tasks", PORT_TASKS, run_tasks, SUPERVISOR_SOCKET_FD, false},
-        {"files", "the file server", PORT_FILES, run_files, -1, false},
-        {"commands", "the proxy for Slurm commands", PORT_COMMANDS, run_commands, -1, false},
-        {"guest", "the sealed guest's port", SEALED_PORT, run_sealed_port, SUPERVISOR_SOCKET_FD,
-         true},
-    };
     const struct job *job = supervisor->job;
     gid_t group = 0;
     if (!make_plan(supervisor, error) || !guests_group(job, &group, error))
@@ -109,8 +110,21 @@ bool sev_start(struct supervisor *supervisor, GError **error)
     if (mkdir(channels, 0700) || chown(channels, 0, group) || chmod(channels, 0710))
         return fail_errno(error, "can't make %s", channels);
     supervisor->console = open_channel(job, "console", error);
-    if (supervisor->console < 0)
+    AUTO_CLOSE int window = supervisor->console < 0 ? -1 : make_window(job, error);
+    if (window < 0)
         return false;
+    const struct {
+        const char *name, *what, *port;
+        part_body *body;
+        int extra_fd;
+        bool sealed;
+    } servers[] = {
+        {"guest", "the router for tasks", PORT_TASKS, run_tasks, SUPERVISOR_SOCKET_FD, false},
+        {"files", "the file server", PORT_FILES, run_files, window, false},
+        {"commands", "the proxy for Slurm commands", PORT_COMMANDS, run_commands, -1, false},
+        {"guest", "the sealed guest's port", SEALED_PORT, run_sealed_port, SUPERVISOR_SOCKET_FD,
+         true},
+    };
     for (size_t i = 0; i < G_N_ELEMENTS(servers); i++) {
         if (servers[i].sealed != is_sealed(job))
             continue;

@@ -12,9 +12,10 @@ from slurm_tee.errors import UserError
 from slurm_tee.image import cpio, kernel
 
 MODULES = ("virtio_pci", "virtio_console", "fuse", "virtio_net", "overlay")
-# Loaded only for a job with --tmp, or with several nodes. No module names the ciphers that it uses.
+# Loaded only by a job that needs them. No module names the ciphers that it uses.
 MODULE_GROUPS = {
-    "scratch": ("virtio_blk", "aesni_intel", "xts", "dm_crypt", "crc32c_generic?", "ext4"),
+    "disk": ("virtio_blk",),
+    "scratch": ("aesni_intel", "xts", "dm_crypt", "crc32c_generic?", "ext4"),
     "mesh": ("wireguard",),
 }
 _FILES = {"vmlinuz", "initrd.img"}
