@@ -1,6 +1,8 @@
 channel_sources = guest/channel/environment.h guest/channel/io.c guest/channel/io.h \
 	guest/channel/protocol.c guest/channel/protocol.h guest/channel/relay.c guest/channel/relay.h \
 	guest/channel/router.c guest/channel/router.h guest/channel/runner.c guest/channel/runner.h \
+	guest/channel/interface.c guest/channel/interface.h guest/channel/modules.c \
+	guest/channel/modules.h guest/channel/program.c guest/channel/program.h \
 	guest/channel/release.h guest/channel/scope.h
 noinst_LIBRARIES = libchannel.a
 libchannel_a_SOURCES = $(channel_sources)

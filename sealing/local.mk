@@ -32,6 +32,7 @@ sealed_sources = guest/sealed/broker.c guest/sealed/disks.c guest/sealed/evidenc
 sealed_sourcedir = $(pkgdatadir)/source
 nobase_dist_sealed_source_DATA = $(sealed_sources) \
 	guest/agent/mesh.c guest/agent/mesh.h guest/channel/protocol.h \
+	guest/channel/interface.c guest/channel/interface.h guest/channel/modules.c guest/channel/modules.h \
 	guest/channel/io.c guest/channel/io.h guest/channel/scope.h
 
 if HAVE_JOSE

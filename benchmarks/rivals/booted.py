@@ -37,7 +37,7 @@ class Booted:
         return seconds
 
     def through_libvirt(self, initrd: Path, cmdline: str, disk: Path | None = None) -> list[str]:
-        """Our domain without its channels and network, for libvirt's own embedded runner."""
+        """Our domain without its channels, window and network, for libvirt's own embedded runner."""
         shape, folder = self.shape, self.folder
         argv = [self.lab.paths.libexec_dir / "supervisor", "domain", f"--channels={folder}"]
         argv += [f"--firmware={shape.firmware}", f"--memory={shape.memory_mib}"]
@@ -45,7 +45,8 @@ class Booted:
         domain = ET.fromstring(self.lab.output(argv))
         devices = next(domain.iter("devices"))
         for device in list(devices):
-            if device.tag in ("channel", "interface") or device.get("type") == "virtio-serial":
+            channel = device.tag == "channel" or device.get("type") == "virtio-serial"
+            if channel or device.tag == "interface" or device.find("readonly") is not None:
                 devices.remove(device)
         for driver in domain.iterfind("devices/disk/driver"):
             driver.attrib = {"name": "qemu", "type": "raw"}

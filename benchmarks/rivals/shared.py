@@ -14,7 +14,7 @@ from slurm_tee.image import build, kernel
 
 BARE_INIT = """#!/busybox sh
 b=/busybox
-for module in /modules/*.ko /modules/scratch/*.ko; do $b insmod $module; done
+for module in /modules/*.ko /modules/disk/*.ko /modules/scratch/*.ko; do $b insmod $module; done
 $b mount -t 9p -o trans=virtio,msize=512000,cache=mmap root /host
 $b mount -t devtmpfs dev /host/dev; $b mount -t proc proc /host/proc
 until [ -e /host/dev/vport0p2 ] || [ -e /host/dev/vport?p2 ]; do $b usleep 10000; done

@@ -2,11 +2,10 @@
 #include "agent.h"
 
 #include <fcntl.h>
-#include <glob.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/syscall.h>
 
+#include "guest/channel/modules.h"
 #include "guest/channel/scope.h"
 
 #define MAX_PORTS 8
@@ -14,17 +13,9 @@
 void load_modules(const char *group)
 {
     AUTO_FREE char *pattern = format_text("/modules/%s/*.ko", group);
-    glob_t modules;
-    if (glob(pattern, 0, NULL, &modules))
-        return;
-    for (size_t i = 0; i < modules.gl_pathc; i++) {
-        AUTO_CLOSE int fd = open(modules.gl_pathv[i], O_RDONLY | O_CLOEXEC);
-        /* ENODEV: a driver for hardware that this guest lacks. EEXIST: two groups need it. */
-        if (syscall(SYS_finit_module, fd, "", 0) && errno != ENODEV && errno != EEXIST)
-            fail("can't load %s: %m", modules.gl_pathv[i]);
-        unlink(modules.gl_pathv[i]);
-    }
-    globfree(&modules);
+    AUTO_FREE char *failure = insert_modules(pattern);
+    if (failure)
+        fail("%s", failure);
 }
 
 static int try_port(const char *name)

@@ -2,50 +2,16 @@
 #include "agent.h"
 
 #include <arpa/inet.h>
-#include <net/if.h>
-#include <net/route.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "guest/channel/interface.h"
 #include "guest/channel/scope.h"
 #include "mesh.h"
 
-#define CARD "eth0"
-
-static struct sockaddr address_of(const char *text)
+static uint32_t setup_address(const struct frame *setup, const char *name)
 {
-    union {
-        struct sockaddr any;
-        struct sockaddr_in in;
-    } address = {.in = {.sin_family = AF_INET, .sin_addr.s_addr = inet_addr(text)}};
-    return address.any;
-}
-
-static void configure(unsigned long request, void *argument)
-{
-    AUTO_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (ioctl(fd, request, argument))
-        fail("can't set up the network: %m");
-}
-
-static void bring_up(const char *device, const char *address, const char *mask)
-{
-    struct ifreq request = {.ifr_addr = address_of(address)};
-    snprintf(request.ifr_name, sizeof request.ifr_name, "%s", device);
-    configure(SIOCSIFADDR, &request);
-    request.ifr_netmask = address_of(mask);
-    configure(SIOCSIFNETMASK, &request);
-    request.ifr_flags = IFF_UP;
-    configure(SIOCSIFFLAGS, &request);
-}
-
-static void add_route(const char *target, const char *mask, const char *gateway)
-{
-    configure(SIOCADDRT, &(struct rtentry){.rt_dst = address_of(target),
-                                           .rt_genmask = address_of(mask),
-                                           .rt_gateway = address_of(gateway ? gateway : "0.0.0.0"),
-                                           .rt_flags = RTF_UP | (gateway ? RTF_GATEWAY : 0),
-                                           .rt_dev = CARD});
+    return inet_network(setup_text(setup, name));
 }
 
 /*
@@ -57,21 +23,18 @@ static void start_mesh(const struct frame *setup, int port)
     load_modules("mesh");
     uint8_t key[KEY_SIZE] = {0};
     if (!mesh_create(setup_number(setup, "mesh"), key) ||
-        !write_text("/proc/sys/net/ipv4/conf/" CARD "/rp_filter", "1"))
+        !write_text("/proc/sys/net/ipv4/conf/" CARD "/rp_filter", "1") ||
+        !interface_up(MESH_DEVICE, setup_address(setup, "address"), IN_CLASSB_NET))
         fail("can't start WireGuard: %m");
-    bring_up(MESH_DEVICE, setup_text(setup, "address"), "255.255.0.0");
     frame_send(port, FRAME_KEY, key, sizeof key);
 }
 
 void start_network(const struct frame *setup, int port)
 {
-    bring_up("lo", "127.0.0.1", "255.0.0.0");
-    const char *address = field_get(setup, "address", NULL);
-    if (!address)
-        return;
-    bring_up(CARD, address, "255.255.255.255");
-    add_route(setup_text(setup, "gateway"), "255.255.255.255", NULL);
-    add_route("0.0.0.0", "0.0.0.0", setup_text(setup, "gateway"));
+    if (!interface_up("lo", INADDR_LOOPBACK, IN_CLASSA_NET) ||
+        (field_get(setup, "address", NULL) &&
+         !card_up(setup_address(setup, "address"), setup_address(setup, "gateway"))))
+        fail("can't set up the network: %m");
     if (field_get(setup, "mesh", NULL))
         start_mesh(setup, port);
 }

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 
 #include "guest/channel/environment.h"
+#include "guest/channel/program.h"
 #include "guest/channel/scope.h"
 
 static _Noreturn void give_up(const char *what, const char *object)
@@ -95,17 +96,8 @@ static char *find_program(char *name, const char *folder)
         return name;
     if (name[0] == '.')
         return format_text("%s/%s", folder, name);
-    const char *path = getenv("PATH");
-    AUTO_FREE char *folders = or_abort(strdup(path ? path : ""));
-    char *rest;
-    for (char *at = strtok_r(folders, ":", &rest); at; at = strtok_r(NULL, ":", &rest)) {
-        char *candidate = format_text("%s/%s", at, name);
-        struct stat file;
-        if (stat(candidate, &file) == 0 && !S_ISDIR(file.st_mode))
-            return candidate;
-        free(candidate);
-    }
-    return name;
+    char *found = search_path(name);
+    return found ? found : name;
 }
 
 void become_task(const struct frame *setup, struct exec_request *request, bool private_tmp)

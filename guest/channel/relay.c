@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include "program.h"
 #include "scope.h"
 
 #define INPUT_CHUNK ((size_t)64 * 1024)
@@ -225,16 +226,7 @@ static _Noreturn void end_like(const struct frame *frame)
     int32_t status;
     memcpy(&status, frame->data, sizeof status);
     tidy_up();
-    if (WIFEXITED(status))
-        _exit(WEXITSTATUS(status));
-    sigset_t fatal;
-    sigemptyset(&fatal);
-    sigaddset(&fatal, WTERMSIG(status));
-    prctl(PR_SET_DUMPABLE, 0);
-    signal(WTERMSIG(status), SIG_DFL);
-    pthread_sigmask(SIG_UNBLOCK, &fatal, NULL);
-    raise(WTERMSIG(status));
-    _exit(128 + WTERMSIG(status));
+    end_with(status);
 }
 
 void relay_run(int connection, const struct relay_options *options)

@@ -11,6 +11,7 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
+#include "guest/channel/modules.h"
 #include "guest/channel/scope.h"
 
 #define MAX_OPEN_FILES (1024 * 1024)
@@ -25,16 +26,9 @@ static bool has_secure_processor(void)
 void load_modules(const char *group)
 {
     AUTO_FREE char *pattern = format_text("/modules/*-%s-*.ko", group);
-    glob_t modules;
-    if (glob(pattern, 0, NULL, &modules))
-        return;
-    for (size_t i = 0; i < modules.gl_pathc; i++) {
-        AUTO_CLOSE int fd = open(modules.gl_pathv[i], O_RDONLY | O_CLOEXEC);
-        /* ENODEV: code for instructions that this processor lacks. */
-        if (syscall(SYS_finit_module, fd, "", 0) && errno != ENODEV && errno != EEXIST)
-            give_up("can't load %s: %s", modules.gl_pathv[i], strerror(errno));
-    }
-    globfree(&modules);
+    AUTO_FREE char *failure = insert_modules(pattern);
+    if (failure)
+        give_up("%s", failure);
 }
 
 /* There is one, and it appears a moment after its driver. The supervisor keeps the deadline. */

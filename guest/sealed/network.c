@@ -8,50 +8,22 @@
 #include <fcntl.h>
 #include <linux/rtnetlink.h>
 #include <net/if.h>
-#include <net/route.h>
 #include <openssl/crypto.h>
 #include <sched.h>
 #include <stdio.h>
-#include <sys/ioctl.h>
 #include <sys/mount.h>
 
 #include "guest/agent/mesh.h"
+#include "guest/channel/interface.h"
 #include "guest/channel/scope.h"
 
 /* As in prolog-epilog/sev/domain.h. */
-#define CARD "eth0"
 #define GATEWAY (198U << 24 | 18U << 16 | 2U)
 #define TUNNEL_PORT 51820
 
-static struct sockaddr address_of(uint32_t number)
-{
-    union {
-        struct sockaddr any;
-        struct sockaddr_in in;
-    } address = {.in = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(number)}};
-    return address.any;
-}
-
-static void configure(unsigned long request, void *argument)
-{
-    AUTO_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    must(ioctl(fd, request, argument) == 0, "set up the network");
-}
-
-static void bring_up(const char *device, uint32_t address, uint32_t mask)
-{
-    struct ifreq request = {.ifr_addr = address_of(address)};
-    snprintf(request.ifr_name, sizeof request.ifr_name, "%s", device);
-    configure(SIOCSIFADDR, &request);
-    request.ifr_netmask = address_of(mask);
-    configure(SIOCSIFNETMASK, &request);
-    request.ifr_flags = IFF_UP;
-    configure(SIOCSIFFLAGS, &request);
-}
-
 void network_loopback(void)
 {
-    bring_up("lo", INADDR_LOOPBACK, IN_CLASSA_NET);
+    must(interface_up("lo", INADDR_LOOPBACK, IN_CLASSA_NET), "set up the network");
 }
 
 json_t *network_make_key(void)
@@ -105,20 +77,11 @@ static void take_tunnel_away(void)
 void network_join(const struct manifest *manifest, const json_t *keys)
 {
     uint32_t own = FIRST_NODE_ADDRESS + manifest->rank;
-    bring_up(CARD, own, ~0U);
-    struct rtentry route = {.rt_dst = address_of(GATEWAY),
-                            .rt_genmask = address_of(~0U),
-                            .rt_flags = RTF_UP,
-                            .rt_dev = CARD};
-    configure(SIOCADDRT, &route);
-    route.rt_gateway = route.rt_dst;
-    route.rt_dst = route.rt_genmask = address_of(0);
-    route.rt_flags |= RTF_GATEWAY;
-    configure(SIOCADDRT, &route);
+    must(card_up(own, GATEWAY), "set up the network");
     for (int rank = 0; rank < manifest->nodes; rank++)
         if (rank != manifest->rank)
             add_peer(rank, json_array_get(keys, rank), json_array_get(manifest->endpoints, rank));
     take_tunnel_away();
     network_loopback();
-    bring_up(MESH_DEVICE, own, IN_CLASSB_NET);
+    must(interface_up(MESH_DEVICE, own, IN_CLASSB_NET), "set up the network");
 }

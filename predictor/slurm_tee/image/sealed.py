@@ -34,6 +34,7 @@ CMDLINE = (
     # 32 MiB of bounce buffers. The rest skips slow probes.
     "swiotlb=16384,force cryptomgr.notests no_timer_check rcupdate.rcu_expedited=1"
 )
+_SHARED = ("interface", "io", "modules")
 _REMEDY = "install the packages that docs/sealed.md lists for the system image"
 
 
@@ -55,7 +56,7 @@ def _compile(source: Path, program: Path) -> None:
         raise UserError(f"{source} has no guest/sealed; name slurm-tee's sources with --source")
     flags = ["-std=gnu11", "-O2", "-s", "-D_GNU_SOURCE", "-D_FORTIFY_SOURCE=2", "-I."]
     flags += ["-fstack-protector-strong", "-Wl,-z,relro"]
-    sources += ["guest/agent/mesh.c", "guest/channel/io.c"]
+    sources += ["guest/agent/mesh.c", *(f"guest/channel/{name}.c" for name in _SHARED)]
     _run("gcc", *flags, *sources, *LIBRARIES, "-o", program, cwd=source)
 
 

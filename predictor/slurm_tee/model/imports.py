@@ -13,7 +13,7 @@ from slurm_tee.model import published
 from slurm_tee.model.features import Job, Platform, Run
 from slurm_tee.model.inputs import INPUTS, REQUIRED, features
 from slurm_tee.model.tables import Row, read_table
-from slurm_tee.service.private import publish_private
+from slurm_tee.publish import publish
 
 FORMAT = 1
 _NEEDED = ("workload", *REQUIRED, "native_time", "tee_time")
@@ -94,4 +94,4 @@ def load(folder: Path) -> Measurements:
 
 def save(folder: Path, measurements: Measurements) -> None:
     kinds = {k: [dataclasses.asdict(run) for run in v] for k, v in measurements._asdict().items()}
-    publish_private(_file(folder), json.dumps({"format": FORMAT} | kinds).encode())
+    publish(_file(folder), json.dumps({"format": FORMAT} | kinds).encode(), private=True)

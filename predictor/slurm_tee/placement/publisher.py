@@ -13,7 +13,6 @@ from slurm_tee.model.history import Workload
 from slurm_tee.model.learner import Learner
 from slurm_tee.placement import table, waits
 from slurm_tee.publish import publish
-from slurm_tee.service.private import publish_private
 
 # The waits are trusted for this many refreshes, and at least for a minute.
 _REFRESHES_VALID = 6
@@ -80,4 +79,4 @@ class Publisher:
             for version, workload in versions.items()
         }
         content = table.workloads(self._lines.values())
-        publish_private(self._folder / "workloads", content, durable=False)
+        publish(self._folder / "workloads", content, durable=False, private=True)

@@ -29,8 +29,6 @@ struct task {
 
 /* main.c: tells the user why, with errno's text where the format has %m. */
 __attribute__((format(printf, 1, 2))) _Noreturn void refuse(const char *format, ...);
-/* The program of that name in PATH, for free(); or NULL. */
-char *search_path(const char *name);
 
 /* holder.c: the container's process. */
 _Noreturn void hold(uid_t user, gid_t group);

@@ -12,6 +12,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "guest/channel/program.h"
 #include "guest/channel/scope.h"
 
 /* How long Slurm may take between two processes when it signals them all. */
@@ -104,20 +105,6 @@ static int final_status(const struct task *task, int status)
                          : "the job's supervisor was killed, so nothing vouches for its enclaves");
     buffer_free(&in);
     return failed && status == 0 ? W_EXITCODE(1, 0) : status;
-}
-
-static _Noreturn void end_with(int status)
-{
-    if (WIFEXITED(status))
-        _exit(WEXITSTATUS(status));
-    sigset_t fatal;
-    sigemptyset(&fatal);
-    sigaddset(&fatal, WTERMSIG(status));
-    prctl(PR_SET_DUMPABLE, 0);
-    signal(WTERMSIG(status), SIG_DFL);
-    raise(WTERMSIG(status));
-    sigprocmask(SIG_UNBLOCK, &fatal, NULL);
-    _exit(128 + WTERMSIG(status));
 }
 
 void escort(const struct task *task, void (*become)(const struct task *task))

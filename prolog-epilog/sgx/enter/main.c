@@ -10,9 +10,9 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "guest/channel/environment.h"
+#include "guest/channel/program.h"
 #include "guest/channel/scope.h"
 #include "prolog-epilog/common/job_files.h"
 
@@ -27,21 +27,6 @@ void refuse(const char *format, ...)
     va_end(arguments);
     dprintf(STDERR_FILENO, "tee: %s\n", text);
     _exit(1);
-}
-
-char *search_path(const char *name)
-{
-    const char *path = getenv("PATH");
-    AUTO_FREE char *folders = format_text("%s", path ? path : "");
-    char *rest;
-    for (char *at = strtok_r(folders, ":", &rest); at; at = strtok_r(NULL, ":", &rest)) {
-        char *candidate = format_text("%s/%s", at, name);
-        struct stat file;
-        if (stat(candidate, &file) == 0 && !S_ISDIR(file.st_mode))
-            return candidate;
-        free(candidate);
-    }
-    return NULL;
 }
 
 /* The job's first request decides what the container sees of the node. */

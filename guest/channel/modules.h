@@ -1,0 +1,5 @@
+/* Loads a guest's kernel modules from its initramfs. */
+#pragma once
+
+/* Loads those that match, by name, and deletes them. Returns NULL, or why it could not. */
+char *insert_modules(const char *pattern);
