@@ -92,12 +92,11 @@
       <rom enabled="no"/>
       <address type="pci" bus="0" slot="3"/>
     </interface>
-    <!-- The window, through which large reads of the host's files come in. It must be the first disk. -->
+    <!-- The window, which carries large reads in and large output out. It must be the first disk. -->
     <disk type="file" device="disk" model="virtio-non-transitional">
       <driver name="qemu" type="raw" error_policy="report" queues="1" iommu="on"/>
       <source file="${channels}/window"/>
       <target dev="vda" bus="virtio"/>
-      <readonly/>
       <address type="pci" bus="0" slot="4"/>
     </disk>
     <!-- For the job's temporary data. The guest encrypts it. -->

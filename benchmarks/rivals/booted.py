@@ -46,7 +46,8 @@ class Booted:
         devices = next(domain.iter("devices"))
         for device in list(devices):
             channel = device.tag == "channel" or device.get("type") == "virtio-serial"
-            if channel or device.tag == "interface" or device.find("readonly") is not None:
+            window = device.find(f"source[@file='{folder}/window']") is not None
+            if channel or window or device.tag == "interface":
                 devices.remove(device)
         for driver in domain.iterfind("devices/disk/driver"):
             driver.attrib = {"name": "qemu", "type": "raw"}

@@ -38,13 +38,16 @@ void mount_private_storage(const struct frame *setup);
 /* forward.c: carries FUSE messages between the kernel and the host, for good. */
 _Noreturn void forward_files(int device, int port);
 
-/* window.c: the first while /dev is in its place. */
+/* window.c: the first while the initramfs is the root. */
 struct fuse_in_header;
 struct fuse_out_header;
 void window_prepare(void);
 void window_offer(struct fuse_in_header *request);
 /* For a reply whose data are in the window, the whole message, until the next call; else NULL. */
 const char *window_take(struct fuse_out_header *reply);
+/* A runner's send_bulk, and the host's answer to it. */
+size_t window_send(uint32_t session, int stream, int pipe, size_t most, struct buffer *port);
+void window_release(const struct frame *frame);
 
 /* root.c: returns the process that carries the files. */
 pid_t enter_host_root(const struct frame *setup, int files_port);

@@ -63,7 +63,6 @@ void forward_files(int device, int port)
 {
     fuse_device = device;
     files_port = port;
-    window_prepare();
     pthread_t thread;
     if (pthread_create(&thread, NULL, forward_requests, NULL))
         _exit(1);

@@ -35,6 +35,7 @@ static void start_system(void)
     /* In the working folder, a core dump would hand the host all of the task's memory. */
     write_text("/proc/sys/kernel/core_pattern", PRIVATE_TMP "/core.%e.%p");
     load_modules(".");
+    window_prepare();
 }
 
 /* The frame's data outlives `in`. */
@@ -85,7 +86,7 @@ static pid_t start_command_router(void)
         return child;
     signal(SIGPIPE, SIG_IGN);
     set_nonblocking(port);
-    struct router router = {.port = port, .listener = listener};
+    struct router router = {.port = port, .listener = listener, .window = -1};
     while (router_step(&router, -1, -1) == ROUTER_OK) {
     }
     _exit(1);

@@ -87,6 +87,8 @@ static void control(const struct frame *frame, struct buffer *port)
     if (frame->type == FRAME_CLOCK) {
         follow_clock(frame);
         put_usage(port);
+    } else if (frame->type == FRAME_BULK) {
+        window_release(frame);
     } else if (frame->type == FRAME_STOP) {
         cgroups_kill_all();
         put_usage(port);
@@ -107,6 +109,7 @@ void serve_tasks(int port, struct buffer *in, const struct frame *setup, const p
                                           .finish = finish,
                                           .signal_others = cgroups_signal,
                                           .freeze = cgroups_freeze,
+                                          .send_bulk = window_send,
                                           .control = control,
                                           .reaped = reaped};
     job.setup = setup;

@@ -18,7 +18,6 @@ char *insert_modules(const char *pattern)
         /* ENODEV: code for hardware that this guest lacks. EEXIST: two groups need it. */
         if (syscall(SYS_finit_module, fd, "", 0) && errno != ENODEV && errno != EEXIST)
             failure = format_text("can't load %s: %m", modules.gl_pathv[i]);
-        unlink(modules.gl_pathv[i]);
     }
     globfree(&modules);
     return failure;

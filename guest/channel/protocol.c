@@ -25,6 +25,7 @@ static const struct {
     [FRAME_EXIT] = {EXACTLY(int32_t)},
     [FRAME_NOTICE] = {.most = MAX_FACTS},
     [FRAME_FREEZE] = {EXACTLY(uint8_t)},
+    [FRAME_BULK] = {EXACTLY(struct bulk)},
     [FRAME_HELLO] = {EXACTLY(uint32_t)},
     [FRAME_SETUP] = {.least = 1, .most = MAX_REQUEST, .strings = true},
     [FRAME_FAILED] = {.least = 1, .most = MAX_FACTS, .strings = true},
@@ -34,12 +35,25 @@ static const struct {
     [FRAME_PEERS] = {.least = 1, .most = MAX_REQUEST, .strings = true},
 };
 
+char *frame_reserve(struct buffer *out, size_t most)
+{
+    return buffer_reserve(out, sizeof(struct frame_header) + most) + sizeof(struct frame_header);
+}
+
+void frame_commit(struct buffer *out, enum frame_type type, uint32_t session, size_t size)
+{
+    struct frame_header header = {.type = type, .session = session, .size = size};
+    memcpy(out->data + out->end, &header, sizeof header);
+    out->end += sizeof header + size;
+}
+
 void frame_put(struct buffer *out, enum frame_type type, uint32_t session, const void *data,
                size_t size)
 {
-    struct frame_header header = {.type = type, .session = session, .size = size};
-    buffer_append(out, &header, sizeof header);
-    buffer_append(out, data, size);
+    char *place = frame_reserve(out, size);
+    if (size > 0)
+        memcpy(place, data, size);
+    frame_commit(out, type, session, size);
 }
 
 int frame_take(struct buffer *in, struct frame *frame)

@@ -27,17 +27,28 @@
 
 #define MAX_FILE_TRANSFER ((size_t)1024 * 1024)
 #define MAX_FILE_MESSAGE (MAX_FILE_TRANSFER + 8192)
-/*
- * Linux takes data in from a port 4 KiB at a time, so large reads come through the window: a disk
- * of slots that hold MAX_FILE_TRANSFER each. The guest offers one by putting its number, from 1, in
- * the padding of a FUSE_READ. If the host uses it, the reply's `error` is the number of bytes there.
- */
-#define WINDOW_SLOTS 8
 #define MAX_REQUEST ((size_t)8 * 1024 * 1024) /* Linux takes 6 MiB of arguments and environment */
 #define MAX_FACTS ((size_t)4096)
-#define MAX_CHUNK ((size_t)256 * 1024)
+#define MAX_CHUNK ((size_t)1024 * 1024)
 #define MAX_SESSIONS 4096
 #define STREAM_WINDOW ((size_t)1024 * 1024) /* bytes of a stream that may be under way */
+
+/*
+ * Linux moves 4 KiB at a time into a port, and 32 KiB out. So bulk data go through the window, a
+ * small disk whose file the host's parts have open. The guest chooses the slots.
+ *
+ * It offers one for a FUSE_READ by putting its number, from 1, in the request's padding. If the
+ * host uses it, the reply's `error` is the number of bytes there. Output has the slots after those,
+ * and FRAME_BULK.
+ */
+#define SLOT_SIZE MAX_FILE_TRANSFER
+#define READ_SLOTS 8
+#define OUTPUT_SLOTS 2
+
+static inline off_t slot_offset(uint32_t slot)
+{
+    return (off_t)(slot * SLOT_SIZE);
+}
 
 enum frame_type {
     /* The streams. An empty frame ends one. */
@@ -57,6 +68,7 @@ enum frame_type {
     FRAME_ALIVE,  /* relay to router: not stopped */
     FRAME_FREEZE, /* router to runner: 1 while the relay is stopped, then 0 */
     FRAME_CLOSE,  /* router to runner: the relay is gone */
+    FRAME_BULK,   /* struct bulk: output in the window. The router returns it in session 0. */
 
     FRAME_HELLO = 16, /* agent: PROTOCOL_VERSION. Its number and form never change. */
     FRAME_SETUP,      /* supervisor: fields that describe the job */
@@ -95,6 +107,10 @@ struct credit {
     uint32_t bytes; /* 0 means that the stream's reader has closed it */
 };
 
+struct bulk {
+    uint32_t stream, slot, size;
+};
+
 struct signal_request {
     uint32_t number;
     uint32_t to_others; /* to every process of the session but the first, in place of the first */
@@ -128,6 +144,9 @@ struct exec_request {
 
 void frame_put(struct buffer *out, enum frame_type type, uint32_t session, const void *data,
                size_t size);
+/* For data that are read into place: room for `most` bytes, then the frame of those that came. */
+char *frame_reserve(struct buffer *out, size_t most);
+void frame_commit(struct buffer *out, enum frame_type type, uint32_t session, size_t size);
 /* 1 with a frame whose size suits its type, 0 if more bytes are needed, -1 for a bad frame. */
 int frame_take(struct buffer *in, struct frame *frame);
 

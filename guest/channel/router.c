@@ -77,21 +77,53 @@ static void follow_silence(struct router *router, struct router_client *client, 
     client->frozen = silent;
 }
 
+/* NULL if its relay has just left. */
+static struct router_client *client_of(const struct router *router, const struct frame *frame)
+{
+    for (size_t i = 0; i < router->client_count; i++)
+        if (router->clients[i].session == frame->session)
+            return &router->clients[i];
+    return NULL;
+}
+
+static bool is_output(uint32_t type)
+{
+    return type < STREAMS && !is_input(type);
+}
+
+/* The relay gets an ordinary frame. */
+static bool fetch_bulk(struct router *router, const struct frame *frame, struct buffer *out)
+{
+    struct bulk bulk;
+    memcpy(&bulk, frame->data, sizeof bulk);
+    if (!is_output(bulk.stream) || bulk.slot >= OUTPUT_SLOTS || bulk.size > MAX_CHUNK)
+        return false;
+    if (out) {
+        char *place = frame_reserve(out, bulk.size);
+        if (pread(router->window, place, bulk.size, slot_offset(READ_SLOTS + bulk.slot)) !=
+            bulk.size)
+            return false;
+        frame_commit(out, bulk.stream, 0, bulk.size);
+    }
+    frame_put(&router->out, FRAME_BULK, 0, &bulk, sizeof bulk);
+    return buffer_size(&router->out) <= 2 * MAX_PORT_QUEUE;
+}
+
 static bool deliver(struct router *router, const struct frame *frame)
 {
     if (frame->session == 0)
         return router->control && router->control(frame);
-    bool is_output = frame->type < STREAMS && !is_input(frame->type);
-    if (!is_output && frame->type != FRAME_CREDIT && frame->type != FRAME_EXIT)
+    struct router_client *client = client_of(router, frame);
+    if (frame->type == FRAME_BULK) {
+        if (!fetch_bulk(router, frame, client ? &client->out : NULL))
+            return false;
+    } else if (!is_output(frame->type) && frame->type != FRAME_CREDIT &&
+               frame->type != FRAME_EXIT) {
         return false;
-    for (size_t i = 0; i < router->client_count; i++) {
-        struct router_client *client = &router->clients[i];
-        if (client->session == frame->session) {
-            frame_put(&client->out, frame->type, 0, frame->data, frame->size);
-            return buffer_size(&client->out) <= MAX_CLIENT_QUEUE;
-        }
+    } else if (client) {
+        frame_put(&client->out, frame->type, 0, frame->data, frame->size);
     }
-    return true; /* its relay has just left */
+    return !client || buffer_size(&client->out) <= MAX_CLIENT_QUEUE;
 }
 
 static enum router_result read_port(struct router *router, bool readable)

@@ -246,18 +246,27 @@ static void move_input(struct runner *runner, struct session *session, int strea
         close_stream(session, stream);
 }
 
+static ssize_t send_output(struct runner *runner, struct session *session, int stream, size_t most)
+{
+    int fd = session->fds[stream];
+    size_t sent = runner->ops->send_bulk
+                      ? runner->ops->send_bulk(session->id, stream, fd, most, &runner->out)
+                      : 0;
+    if (sent > 0)
+        return (ssize_t)sent;
+    ssize_t got = read(fd, frame_reserve(&runner->out, most), most);
+    if (got > 0)
+        frame_commit(&runner->out, stream, session->id, got);
+    return got;
+}
+
 static void move_output(struct runner *runner, struct session *session, int stream, bool overdue)
 {
-    struct frame_header header = {.type = stream, .session = session->id};
     size_t most = session->credit[stream] < MAX_CHUNK ? session->credit[stream] : MAX_CHUNK;
     if (session->fds[stream] < 0 || most == 0)
         return;
-    char *place = buffer_reserve(&runner->out, sizeof header + most);
-    ssize_t got = read(session->fds[stream], place + sizeof header, most);
+    ssize_t got = send_output(runner, session, stream, most);
     if (got > 0) {
-        header.size = got;
-        memcpy(place, &header, sizeof header);
-        runner->out.end += sizeof header + got;
         session->credit[stream] -= got;
         session->leftover -= overdue ? got : 0;
     }

@@ -14,6 +14,8 @@ struct runner_ops {
     void (*finish)(uint32_t session, int *status, struct buffer *notice, struct buffer *port);
     void (*signal_others)(uint32_t session, pid_t first, int number);
     void (*freeze)(uint32_t session, bool frozen);
+    /* May send up to `most` bytes from `fd` in a way of its own, and returns how many. */
+    size_t (*send_bulk)(uint32_t session, int stream, int fd, size_t most, struct buffer *port);
     /* A frame of session 0. */
     void (*control)(const struct frame *frame, struct buffer *port);
     /* A child of this process ended that is no session's. */

@@ -54,8 +54,8 @@ static bool read_request(struct fuse_in_header *header)
 static bool reply_through_window(const struct fuse_in_header *header, const char *data, size_t size)
 {
     uint32_t slot = ((const struct fuse_read_in *)(header + 1))->padding - 1;
-    if (slot >= WINDOW_SLOTS ||
-        pwrite(server.window, data, size, (off_t)(slot * MAX_FILE_TRANSFER)) != (ssize_t)size)
+    if (slot >= READ_SLOTS ||
+        pwrite(server.window, data, size, slot_offset(slot)) != (ssize_t)size)
         return false;
     struct fuse_out_header reply = {sizeof reply, (int32_t)size, header->unique};
     g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&server.writing);

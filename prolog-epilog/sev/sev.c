@@ -70,8 +70,8 @@ static int open_channel(const struct job *job, const char *name, GError **error)
 static int make_window(const struct job *job, GError **error)
 {
     const char *path = job_path(job, CHANNELS "/window");
-    AUTO_CLOSE int file = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0400);
-    if (file >= 0 && ftruncate(file, WINDOW_SLOTS * MAX_FILE_TRANSFER) == 0 &&
+    AUTO_CLOSE int file = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (file >= 0 && ftruncate(file, slot_offset(READ_SLOTS + OUTPUT_SLOTS)) == 0 &&
         fchown(file, job_number(job, "job", "uid"), 0) == 0)
         return steal_fd(&file);
     fail_errno(error, "can't make %s", path);
@@ -116,13 +116,13 @@ bool sev_start(struct supervisor *supervisor, GError **error)
     const struct {
         const char *name, *what, *port;
         part_body *body;
-        int extra_fd;
+        int extra_fds[2];
         bool sealed;
     } servers[] = {
-        {"guest", "the router for tasks", PORT_TASKS, run_tasks, SUPERVISOR_SOCKET_FD, false},
-        {"files", "the file server", PORT_FILES, run_files, window, false},
-        {"commands", "the proxy for Slurm commands", PORT_COMMANDS, run_commands, -1, false},
-        {"guest", "the sealed guest's port", SEALED_PORT, run_sealed_port, SUPERVISOR_SOCKET_FD,
+        {"guest", "the router for tasks", PORT_TASKS, run_tasks, {SUPERVISOR_SOCKET_FD, window}, false},
+        {"files", "the file server", PORT_FILES, run_files, {window, -1}, false},
+        {"commands", "the proxy for Slurm commands", PORT_COMMANDS, run_commands, {-1, -1}, false},
+        {"guest", "the sealed guest's port", SEALED_PORT, run_sealed_port, {SUPERVISOR_SOCKET_FD, -1},
          true},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(servers); i++) {
@@ -131,7 +131,7 @@ bool sev_start(struct supervisor *supervisor, GError **error)
         AUTO_CLOSE int listener = open_channel(job, servers[i].port, error);
         if (listener < 0 ||
             !start_part(supervisor, servers[i].name, servers[i].what, servers[i].body,
-                        (int[]){listener, servers[i].extra_fd, -1}, error))
+                        (int[]){listener, servers[i].extra_fds[0], servers[i].extra_fds[1], -1}, error))
             return false;
     }
     if (!start_part(supervisor, "hypervisor", "the guest's libvirt", run_hypervisor,

@@ -29,7 +29,7 @@ static bool run_router(const struct part_context *context, GError **error)
 {
     if (!become_user(context->job, error))
         return false;
-    struct router router = {.listener = context->fds[0], .port = context->fds[1]};
+    struct router router = {.listener = context->fds[0], .port = context->fds[1], .window = -1};
     set_nonblocking(router.port);
     while (router_step(&router, -1, -1) == ROUTER_OK) {
     }
