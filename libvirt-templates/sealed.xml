@@ -93,4 +93,8 @@
     <qemu:arg value="-overcommit"/>
     <qemu:arg value="cpu-pm=on"/>
   </qemu:commandline>
+  <!-- Has libvirt ask for the CPU's features in one request, not in hundreds. -->
+  <qemu:capabilities>
+    <qemu:del capability="cpu-unavailable-features"/>
+  </qemu:capabilities>
 </domain>
