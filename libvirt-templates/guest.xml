@@ -93,7 +93,7 @@
       <rom enabled="no"/>
       <address type="pci" bus="0" slot="3"/>
     </interface>
-    <!-- The window, which carries large reads in and large output out. It must be the first disk. -->
+    <!-- The window, which carries large reads, writes and output. It must be the first disk. -->
     <disk type="file" device="disk" model="virtio-non-transitional">
       <driver name="qemu" type="raw" error_policy="report" queues="1" iommu="on"/>
       <source file="${channels}/window"/>

@@ -42,6 +42,8 @@ _Noreturn void forward_files(int device, int port);
 struct fuse_in_header;
 struct fuse_out_header;
 void window_prepare(void);
+/* Room for any request, such that window_offer can move a write's data out of it. */
+struct fuse_in_header *window_request_buffer(void);
 void window_offer(struct fuse_in_header *request);
 /* For a reply whose data are in the window, the whole message, until the next call; else NULL. */
 const char *window_take(struct fuse_out_header *reply);

@@ -11,14 +11,15 @@ static int fuse_device, files_port;
 
 static void *forward_requests(void *unused)
 {
-    static _Alignas(struct fuse_in_header) char request[MAX_FILE_MESSAGE];
+    struct fuse_in_header *request = window_request_buffer();
     for (;;) {
-        ssize_t size = read(fuse_device, request, sizeof request);
+        ssize_t size = read(fuse_device, request, MAX_FILE_MESSAGE);
         if (size < 0 && (errno == EINTR || errno == ENOENT))
             continue;
-        if (size > 0)
-            window_offer((struct fuse_in_header *)request);
-        if (size <= 0 || !write_all(files_port, request, size))
+        if (size <= 0)
+            _exit(1);
+        window_offer(request);
+        if (!write_all(files_port, request, request->len))
             _exit(1);
     }
     return unused;

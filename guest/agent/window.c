@@ -1,4 +1,4 @@
-/* The guest's side of the window, the disk that carries large reads in and large output out. */
+/* The guest's side of the window: the disk that carries large reads, writes and output. */
 #include "agent.h"
 
 #include <fcntl.h>
@@ -16,9 +16,10 @@
 #define WORTH_A_DRIVER ((size_t)6 * 1024 * 1024)
 #define PAGE ((size_t)4096)
 #define HUGE_PAGE ((size_t)2 * 1024 * 1024)
+#define WRITE_HEAD (sizeof(struct fuse_in_header) + sizeof(struct fuse_write_in))
 
 static int initramfs, devices, disk = -1;
-static char *pages; /* room for a slot, and before it for a header */
+static char *pages; /* for replies in the forwarder, and for output in the first process */
 
 void window_prepare(void)
 {
@@ -26,22 +27,28 @@ void window_prepare(void)
     devices = open("/dev", O_PATH | O_CLOEXEC);
 }
 
-/* If any of this fails, the ports go on doing the work. */
+/* For direct I/O, with a page before it for a header. A huge page makes for few, long pieces. */
+static char *slot_buffer(void)
+{
+    char *area = mmap(NULL, HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (area == MAP_FAILED)
+        abort();
+    madvise(area, HUGE_PAGE, MADV_HUGEPAGE);
+    madvise(area, HUGE_PAGE, MADV_DONTFORK);
+    return area + PAGE;
+}
+
+/* If this fails, the ports go on doing the work. */
 static void open_disk(void)
 {
-    /* The first process has left the initramfs, and the forwarder has no /proc. */
+    /* The first process has left the initramfs, and the forwarder has no /proc to name it by. */
     AUTO_CLOSE int folder = open(".", O_PATH | O_CLOEXEC);
     if (folder < 0 || fchdir(initramfs))
         return;
     free(insert_modules("modules/disk/*.ko"));
-    /* One huge page makes a request of a few long pieces. */
-    char *area = mmap(NULL, HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (fchdir(folder) || area == MAP_FAILED)
-        return;
-    madvise(area, HUGE_PAGE, MADV_HUGEPAGE);
-    madvise(area, HUGE_PAGE, MADV_DONTFORK);
-    pages = area + PAGE;
-    disk = openat(devices, DISK, O_RDWR | O_DIRECT | O_CLOEXEC);
+    pages = slot_buffer();
+    if (fchdir(folder) == 0)
+        disk = openat(devices, DISK, O_RDWR | O_DIRECT | O_CLOEXEC);
 }
 
 static bool is_worth_it(size_t size)
@@ -57,28 +64,46 @@ static size_t whole_pages(size_t size)
     return (size + PAGE - 1) / PAGE * PAGE;
 }
 
-static _Atomic uint64_t awaited[READ_SLOTS]; /* the request that has the slot, or 0 */
+static bool fill_slot(uint32_t slot, char *data, size_t size)
+{
+    memset(data + size, 0, whole_pages(size) - size);
+    return pwrite(disk, data, whole_pages(size), slot_offset(slot)) >= (ssize_t)size;
+}
+
+static _Atomic uint64_t holders[FILE_SLOTS]; /* the request that has the slot, or 0 */
+
+/* FILE_SLOTS if there is none. */
+static uint32_t slot_of(uint64_t holder)
+{
+    uint32_t slot = 0;
+    while (slot < FILE_SLOTS && holders[slot] != holder)
+        slot++;
+    return slot;
+}
+
+struct fuse_in_header *window_request_buffer(void)
+{
+    return (struct fuse_in_header *)(slot_buffer() - WRITE_HEAD);
+}
 
 void window_offer(struct fuse_in_header *request)
 {
-    struct fuse_read_in *read = (struct fuse_read_in *)(request + 1);
-    if (request->opcode != FUSE_READ || !is_worth_it(read->size))
+    struct fuse_read_in *in = (struct fuse_read_in *)(request + 1); /* a write's has its form */
+    bool writes = request->opcode == FUSE_WRITE;
+    uint32_t slot = slot_of(0);
+    if (!(writes || request->opcode == FUSE_READ) || slot == FILE_SLOTS || !is_worth_it(in->size) ||
+        (writes && !fill_slot(slot, (char *)request + WRITE_HEAD, in->size)))
         return;
-    for (uint32_t slot = 0; slot < READ_SLOTS; slot++) {
-        if (awaited[slot] == 0) {
-            awaited[slot] = request->unique;
-            read->padding = slot + 1;
-            return;
-        }
-    }
+    holders[slot] = request->unique;
+    in->padding = slot + 1;
+    if (writes)
+        request->len = WRITE_HEAD;
 }
 
 const char *window_take(struct fuse_out_header *reply)
 {
-    uint32_t slot = 0;
-    while (slot < READ_SLOTS && awaited[slot] != reply->unique)
-        slot++;
-    if (slot == READ_SLOTS)
+    uint32_t slot = slot_of(reply->unique);
+    if (slot == FILE_SLOTS)
         return NULL;
     char *whole = NULL;
     if (reply->error > 0) {
@@ -89,7 +114,7 @@ const char *window_take(struct fuse_out_header *reply)
         reply->error = fetched ? 0 : -EIO;
         whole = memcpy(pages - sizeof *reply, reply, sizeof *reply);
     }
-    awaited[slot] = 0;
+    holders[slot] = 0;
     return whole;
 }
 
@@ -101,14 +126,11 @@ size_t window_send(uint32_t session, int stream, int pipe, size_t most, struct b
     ioctl(pipe, FIONREAD, &waiting);
     size_t size = (size_t)waiting < most ? (size_t)waiting : most;
     const bool *vacant = memchr(unread, false, sizeof unread);
-    if (!vacant || !is_worth_it(size))
-        return 0;
-    ssize_t got = read(pipe, pages, size);
+    ssize_t got = vacant && is_worth_it(size) ? read(pipe, pages, size) : 0;
     if (got <= 0)
         return 0;
     struct bulk bulk = {.stream = stream, .slot = vacant - unread, .size = got};
-    unread[bulk.slot] =
-        pwrite(disk, pages, whole_pages(got), slot_offset(READ_SLOTS + bulk.slot)) >= got;
+    unread[bulk.slot] = fill_slot(FILE_SLOTS + bulk.slot, pages, got);
     if (unread[bulk.slot])
         frame_put(port, FRAME_BULK, session, &bulk, sizeof bulk);
     else

@@ -37,12 +37,12 @@
  * Linux moves 4 KiB at a time into a port, and 32 KiB out. So bulk data go through the window, a
  * small disk whose file the host's parts have open. The guest chooses the slots.
  *
- * It offers one for a FUSE_READ by putting its number, from 1, in the request's padding. If the
- * host uses it, the reply's `error` is the number of bytes there. Output has the slots after those,
- * and FRAME_BULK.
+ * A FUSE_READ or FUSE_WRITE names one in its padding, counting from 1. Such a write has its data
+ * there. If the host uses a read's, the reply's `error` is the number of bytes there. Output has the
+ * slots after those, and FRAME_BULK.
  */
 #define SLOT_SIZE MAX_FILE_TRANSFER
-#define READ_SLOTS 8
+#define FILE_SLOTS 8
 #define OUTPUT_SLOTS 2
 
 static inline off_t slot_offset(uint32_t slot)

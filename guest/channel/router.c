@@ -100,7 +100,7 @@ static bool fetch_bulk(struct router *router, const struct frame *frame, struct 
         return false;
     if (out) {
         char *place = frame_reserve(out, bulk.size);
-        if (pread(router->window, place, bulk.size, slot_offset(READ_SLOTS + bulk.slot)) !=
+        if (pread(router->window, place, bulk.size, slot_offset(FILE_SLOTS + bulk.slot)) !=
             bulk.size)
             return false;
         frame_commit(out, bulk.stream, 0, bulk.size);

@@ -42,6 +42,15 @@ void files_reply(uint64_t unique, ssize_t result, const void *data, uint64_t sta
     g_mutex_unlock(&server.writing);
 }
 
+/* The slot that a read or a write names, or FILE_SLOTS. The two have one form. */
+static uint32_t slot_of(const struct fuse_in_header *header, enum fuse_opcode opcode)
+{
+    const struct fuse_read_in *in = (const struct fuse_read_in *)(header + 1);
+    bool named = header->opcode == opcode && header->len == sizeof *header + sizeof *in &&
+                 in->padding - 1 < FILE_SLOTS && in->size <= SLOT_SIZE;
+    return named ? in->padding - 1 : FILE_SLOTS;
+}
+
 static bool read_request(struct fuse_in_header *header)
 {
     if (!read_all(server.port, header, sizeof *header))
@@ -50,12 +59,21 @@ static bool read_request(struct fuse_in_header *header)
     return !server.malformed && read_all(server.port, header + 1, header->len - sizeof *header);
 }
 
-/* False leaves the data to the port. */
-static bool reply_through_window(const struct fuse_in_header *header, const char *data, size_t size)
+/* Makes an ordinary write of one whose data are in the window. */
+static void fetch_from_window(struct fuse_in_header *header)
 {
-    uint32_t slot = ((const struct fuse_read_in *)(header + 1))->padding - 1;
-    if (slot >= READ_SLOTS ||
-        pwrite(server.window, data, size, slot_offset(slot)) != (ssize_t)size)
+    uint32_t slot = slot_of(header, FUSE_WRITE);
+    struct fuse_write_in *in = (struct fuse_write_in *)(header + 1);
+    if (slot < FILE_SLOTS && pread(server.window, in + 1, in->size, slot_offset(slot)) == in->size)
+        header->len += in->size;
+}
+
+/* False leaves the reply to the port. */
+static bool reply_through_window(const struct fuse_in_header *header, const char *data, ssize_t size)
+{
+    uint32_t slot = slot_of(header, FUSE_READ);
+    if (slot == FILE_SLOTS || size <= 0 ||
+        pwrite(server.window, data, size, slot_offset(slot)) != size)
         return false;
     struct fuse_out_header reply = {sizeof reply, (int32_t)size, header->unique};
     g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&server.writing);
@@ -63,12 +81,11 @@ static bool reply_through_window(const struct fuse_in_header *header, const char
     return true;
 }
 
-static void answer(const struct fuse_in_header *header, char *reply)
+static void answer(struct fuse_in_header *header, char *reply)
 {
+    fetch_from_window(header);
     ssize_t result = files_dispatch(header, reply);
-    if (header->opcode == FUSE_READ && result > 0 && reply_through_window(header, reply, result))
-        return;
-    if (result != NO_REPLY)
+    if (result != NO_REPLY && !reply_through_window(header, reply, result))
         files_reply(header->unique, result, reply, 0);
 }
 

@@ -71,7 +71,7 @@ static int make_window(const struct job *job, GError **error)
 {
     const char *path = job_path(job, CHANNELS "/window");
     AUTO_CLOSE int file = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (file >= 0 && ftruncate(file, slot_offset(READ_SLOTS + OUTPUT_SLOTS)) == 0 &&
+    if (file >= 0 && ftruncate(file, slot_offset(FILE_SLOTS + OUTPUT_SLOTS)) == 0 &&
         fchown(file, job_number(job, "job", "uid"), 0) == 0)
         return steal_fd(&file);
     fail_errno(error, "can't make %s", path);
