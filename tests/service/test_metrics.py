@@ -8,7 +8,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from labkit.layout import CHECKOUT
-from service.samples import ALICE, SEV, SGX, sample
+from service.samples import ALICE, SEV, SGX, measured, sample
 
 RULE_TESTS = Path(__file__).with_name("alerts_test.yml")
 
@@ -22,7 +22,8 @@ def promtool(*args, text=None):
 def page(served):
     job = {"name": "patient-17", "workload": "patient-17"}
     guest = sample(1, SEV, job=job)
-    served.submit(guest, guest, sample(2, SGX), sample(3, SEV, platform={"emulated": True}))
+    enclave = sample(2, SGX, enclave={"debug": measured(1, "supervisor")})
+    served.submit(guest, guest, enclave, sample(3, SEV, platform={"emulated": True}))
     served.submit(guest)
     (served.folder / "state/service/refusals").write_text('level 2\n"} 9\n')
     served.stee("forward", "--once", '--node=a"b').check_returncode()
@@ -44,6 +45,7 @@ def test_promtool_accepts_the_metrics(page):
         ("stee_kvm_exits_total", {}, 18_000),
         ("stee_kvm_exits_by_reason_total", {"reason": "pause"}, 200),
         ("stee_epc_faults_total", {"source": "kprobe"}, 700),
+        ("stee_debug_enclaves_total", {"protection": "sgx"}, 1),
         ("stee_numa_imbalance_ratio_bucket", {"le": "0.02"}, 2),
         ("stee_submit_refusals_total", {}, 2),
         ("stee_spool_limit_observations", {"node": 'a"b'}, 100_000),

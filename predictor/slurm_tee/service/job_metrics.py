@@ -27,6 +27,7 @@ class JobMetrics:
         self._exits = counter("stee_kvm_exits", "KVM exits of guests that have ended.")
         self._reasons = counter("stee_kvm_exits_by_reason", "KVM exits, where traced.", "reason")
         self._faults = counter("stee_epc_faults", "EPC faults of jobs that have ended.", "source")
+        self._debug = counter("stee_debug_enclaves", "Enclaves that the host could read.")
         self._imbalance = histogram(
             "stee_numa_imbalance_ratio",
             "How far an interleaved guest's fullest NUMA node is above an even share.",
@@ -39,6 +40,8 @@ class JobMetrics:
             if platform[0].startswith("sev"):
                 for metric in self._boot, self._exits, self._imbalance:
                     metric.labels(*platform)
+            if platform[0] == "sgx":
+                self._debug.labels(*platform)
 
     def count(self, observation: Observation) -> None:
         platform = (observation.platform.protection, str(observation.platform.emulated).lower())
@@ -47,6 +50,8 @@ class JobMetrics:
             self._count_guest(observation.guest, platform)
         if observation.enclave and (faults := observation.enclave.epc_faults):
             self._faults.labels(*platform, faults.source).inc(faults.value)
+        if observation.enclave and (debug := observation.enclave.debug):
+            self._debug.labels(*platform).inc(debug.value)
 
     def _count_guest(self, guest: Guest, platform: tuple[str, str]) -> None:
         if guest.boot_seconds:
