@@ -3,6 +3,7 @@
 Run it as benchmarks/run overhead [--rounds N] [PART...].
 """
 
+import fcntl
 import os
 import re
 import statistics
@@ -23,6 +24,7 @@ from side_by_side import main, show
 
 GUEST = ("--tee=sev", "--mem=512M")
 FILE_MIB = 200
+SOCKET_BYTES = 256 << 10  # about what the socket of the bare port holds
 COLD_WORK = {
     "import numpy, cold": f"{layout.VENV}/bin/python -c 'import numpy'",
     "walk of /usr, two deep": "find /usr -maxdepth 2 -printf %s >/dev/null",
@@ -129,6 +131,7 @@ def batch_shell(lab: Lab, *options: str) -> Iterator[tuple[shared.Shell, Job]]:
     job = lab.submit("exec bash", *options, *(f"--{name}={name}" for name in streams), cwd=folder)
     with ExitStack() as stack:
         ends = [os.open(folder / name, os.O_RDWR) for name in streams]
+        fcntl.fcntl(ends[-1], fcntl.F_SETPIPE_SZ, SOCKET_BYTES)
         modes = zip(ends, ("wb", "rb", "rb"), strict=True)
         yield shared.Shell(*(stack.enter_context(open(*each)) for each in modes)), job
         job.cancel().wait()
@@ -191,6 +194,12 @@ def steps(lab: Lab, rounds: int) -> None:
         show("srun true, in the script", "native", pairs, "<= 1.5x")
         pairs = [(ours.time("/bin/true"), theirs.time("/bin/true")) for _ in range(rounds * 4)]
         show("  any program's start", "native", pairs)
+        # QEMU translates a program anew for each address that it is loaded at.
+        loop = "sh -c 'for n in $(seq 50); do /bin/true; done'"
+        pairs = [
+            (ours.time(f"setarch -R {loop}") / 50, ours.time(loop) / 50) for _ in range(rounds)
+        ]
+        show("  at fixed addresses", "at random ones", pairs)
         pairs = [(from_outside(guest), from_outside(native)) for _ in range(rounds * 4)]
         show("srun true, from outside", "native", pairs, "<= 1.5x")
 

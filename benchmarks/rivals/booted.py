@@ -37,7 +37,7 @@ class Booted:
         return seconds
 
     def through_libvirt(self, initrd: Path, cmdline: str, disk: Path | None = None) -> list[str]:
-        """Our domain without its channels, window and network, for libvirt's own embedded runner."""
+        """Our domain without its channels, window and network, for libvirt's embedded runner."""
         shape, folder = self.shape, self.folder
         argv = [self.lab.paths.libexec_dir / "supervisor", "domain", f"--channels={folder}"]
         argv += [f"--firmware={shape.firmware}", f"--memory={shape.memory_mib}"]

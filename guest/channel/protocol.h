@@ -29,7 +29,7 @@
 #define MAX_FILE_MESSAGE (MAX_FILE_TRANSFER + 8192)
 #define MAX_REQUEST ((size_t)8 * 1024 * 1024) /* Linux takes 6 MiB of arguments and environment */
 #define MAX_FACTS ((size_t)4096)
-#define MAX_CHUNK ((size_t)1024 * 1024)
+#define MAX_CHUNK ((size_t)512 * 1024)
 #define MAX_SESSIONS 4096
 #define STREAM_WINDOW ((size_t)1024 * 1024) /* bytes of a stream that may be under way */
 
@@ -38,8 +38,8 @@
  * small disk whose file the host's parts have open. The guest chooses the slots.
  *
  * A FUSE_READ or FUSE_WRITE names one in its padding, counting from 1. Such a write has its data
- * there. If the host uses a read's, the reply's `error` is the number of bytes there. Output has the
- * slots after those, and FRAME_BULK.
+ * there. If the host uses a read's, the reply's `error` is the number of bytes there. Output has
+ * the slots after those, and FRAME_BULK.
  */
 #define SLOT_SIZE MAX_FILE_TRANSFER
 #define FILE_SLOTS 8

@@ -96,7 +96,8 @@ static bool fetch_bulk(struct router *router, const struct frame *frame, struct 
 {
     struct bulk bulk;
     memcpy(&bulk, frame->data, sizeof bulk);
-    if (!is_output(bulk.stream) || bulk.slot >= OUTPUT_SLOTS || bulk.size > MAX_CHUNK)
+    if (!is_output(bulk.stream) || bulk.slot >= OUTPUT_SLOTS || bulk.size > MAX_CHUNK ||
+        router->sent < router->returned_at[bulk.slot])
         return false;
     if (out) {
         char *place = frame_reserve(out, bulk.size);
@@ -106,7 +107,8 @@ static bool fetch_bulk(struct router *router, const struct frame *frame, struct 
         frame_commit(out, bulk.stream, 0, bulk.size);
     }
     frame_put(&router->out, FRAME_BULK, 0, &bulk, sizeof bulk);
-    return buffer_size(&router->out) <= 2 * MAX_PORT_QUEUE;
+    router->returned_at[bulk.slot] = router->sent + buffer_size(&router->out);
+    return true;
 }
 
 static bool deliver(struct router *router, const struct frame *frame)
@@ -174,8 +176,10 @@ enum router_result router_step(struct router *router, int wake, int timeout_ms)
     }
     if (fds[LISTENER].revents)
         accept_client(router);
+    size_t queued = buffer_size(&router->out);
     if (!buffer_flush(&router->out, router->port))
         return ROUTER_PORT_CLOSED;
+    router->sent += queued - buffer_size(&router->out);
     return fds[WAKE].revents ? ROUTER_WOKEN : ROUTER_OK;
 }
 

@@ -69,7 +69,8 @@ static void fetch_from_window(struct fuse_in_header *header)
 }
 
 /* False leaves the reply to the port. */
-static bool reply_through_window(const struct fuse_in_header *header, const char *data, ssize_t size)
+static bool reply_through_window(const struct fuse_in_header *header, const char *data,
+                                 ssize_t size)
 {
     uint32_t slot = slot_of(header, FUSE_READ);
     if (slot == FILE_SLOTS || size <= 0 ||

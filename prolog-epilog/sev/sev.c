@@ -119,10 +119,19 @@ bool sev_start(struct supervisor *supervisor, GError **error)
         int extra_fds[2];
         bool sealed;
     } servers[] = {
-        {"guest", "the router for tasks", PORT_TASKS, run_tasks, {SUPERVISOR_SOCKET_FD, window}, false},
+        {"guest",
+         "the router for tasks",
+         PORT_TASKS,
+         run_tasks,
+         {SUPERVISOR_SOCKET_FD, window},
+         false},
         {"files", "the file server", PORT_FILES, run_files, {window, -1}, false},
         {"commands", "the proxy for Slurm commands", PORT_COMMANDS, run_commands, {-1, -1}, false},
-        {"guest", "the sealed guest's port", SEALED_PORT, run_sealed_port, {SUPERVISOR_SOCKET_FD, -1},
+        {"guest",
+         "the sealed guest's port",
+         SEALED_PORT,
+         run_sealed_port,
+         {SUPERVISOR_SOCKET_FD, -1},
          true},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(servers); i++) {
@@ -131,7 +140,8 @@ bool sev_start(struct supervisor *supervisor, GError **error)
         AUTO_CLOSE int listener = open_channel(job, servers[i].port, error);
         if (listener < 0 ||
             !start_part(supervisor, servers[i].name, servers[i].what, servers[i].body,
-                        (int[]){listener, servers[i].extra_fds[0], servers[i].extra_fds[1], -1}, error))
+                        (int[]){listener, servers[i].extra_fds[0], servers[i].extra_fds[1], -1},
+                        error))
             return false;
     }
     if (!start_part(supervisor, "hypervisor", "the guest's libvirt", run_hypervisor,

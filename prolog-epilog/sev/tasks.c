@@ -126,8 +126,10 @@ bool run_tasks(const struct part_context *context, GError **error)
     struct buffer setup = {0};
     if (!become_user(context->job, error) || !describe_job(context->job, &setup, error))
         return false;
-    router = (struct router){
-        .port = accept_qemu(context->fds[0]), .window = context->fds[2], .freeze_silent = true, .control = pass_to_supervisor};
+    router = (struct router){.port = accept_qemu(context->fds[0]),
+                             .window = context->fds[2],
+                             .freeze_silent = true,
+                             .control = pass_to_supervisor};
     struct frame hello;
     if (!frame_receive(router.port, &router.in, &hello))
         return buffer_size(&router.in) == 0 || fail(error, MALFORMED);

@@ -50,7 +50,7 @@ static void try_router(const uint8_t *data, size_t size)
 {
     AUTO_CLOSE int guest = -1;
     AUTO_CLOSE int port = port_with(data, size, &guest);
-    struct router router = {.port = port, .listener = -1, .control = read_everything};
+    struct router router = {.port = port, .listener = -1, .window = -1, .control = read_everything};
     while (router_step(&router, -1, 0) == ROUTER_OK) {
     }
     router_free(&router);

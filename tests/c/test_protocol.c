@@ -1,8 +1,9 @@
 #include "unit.h"
 
 #include <string.h>
+#include <sys/socket.h>
 
-#include "guest/channel/protocol.h"
+#include "guest/channel/router.h"
 #include "guest/channel/scope.h"
 
 TEST(frames_survive_any_split_of_the_stream)
@@ -100,6 +101,34 @@ TEST(fields_repeat_and_are_not_confused_by_their_values)
     buffer_free(&out);
 }
 
+/* How the router takes these announcements of output, from a guest that reads no answer. */
+static enum router_result announce(const struct bulk *bulks, size_t count)
+{
+    int ends[2];
+    assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
+    AUTO_CLOSE int port = ends[0];
+    AUTO_CLOSE int guest = ends[1];
+    struct router router = {.port = port, .listener = -1, .window = -1};
+    for (size_t i = 0; i < count; i++)
+        frame_put(&router.in, FRAME_BULK, 1, &bulks[i], sizeof bulks[i]);
+    enum router_result result = router_step(&router, guest, 0);
+    router_free(&router);
+    return result;
+}
+
+TEST(output_in_the_window_stays_within_a_free_slot)
+{
+    const struct bulk both[] = {{FRAME_STDOUT, 0, MAX_CHUNK}, {FRAME_STDERR, 1, 1}};
+    assert_int_equal(announce(both, 2), ROUTER_OK);
+    assert_int_equal(announce((struct bulk[]){both[0], both[0]}, 2), ROUTER_BAD_FRAME);
+    const struct bulk bad[] = {{FRAME_STDOUT, OUTPUT_SLOTS, 1},
+                               {FRAME_STDOUT, 0, MAX_CHUNK + 1},
+                               {FRAME_STDIN, 0, 1},
+                               {FRAME_EXIT, 0, 4}};
+    for (size_t i = 0; i < COUNT_OF(bad); i++)
+        assert_int_equal(announce(&bad[i], 1), ROUTER_BAD_FRAME);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -107,6 +136,7 @@ int main(void)
         cmocka_unit_test(a_frame_past_a_limit_is_refused_before_its_body),
         cmocka_unit_test(text_must_end_within_its_frame),
         cmocka_unit_test(a_request_arrives_as_it_was_sent_or_not_at_all),
+        cmocka_unit_test(output_in_the_window_stays_within_a_free_slot),
         cmocka_unit_test(fields_repeat_and_are_not_confused_by_their_values),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -41,7 +41,7 @@ def test_holds_the_kernel_init_and_modules_not_built_in(build, package, image, i
     assert set(names(image)) == {
         *("dev", "dev/console", "host", "init", "modules", "proc", "sys"),
         *("modules/00-virtio_net.ko", "modules/01-overlay.ko"),
-        *("modules/mesh", "modules/mesh/00-wireguard.ko"),
+        *("modules/disk", "modules/mesh", "modules/mesh/00-wireguard.ko"),
         *("modules/scratch", "modules/scratch/00-dm_crypt.ko"),
     }
     archive = (image / "initrd.img").read_bytes()

@@ -97,7 +97,7 @@ def test_libvirt_makes_a_confidential_guest_of_it(lab, protection, kind, policy)
     virtio = [
         d for d in map(json.loads, values(argv, "-device")) if d["driver"].startswith("virtio")
     ]
-    assert [device.get("iommu_platform") for device in virtio] == [True, True]
+    assert [device.get("iommu_platform") for device in virtio] == [True, True, True]
 
 
 def test_emulation_differs_only_in_launch_security_and_accelerator(lab):
