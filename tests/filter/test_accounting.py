@@ -21,7 +21,7 @@ StorageUser=root
 ACCOUNTING = """
 AccountingStorageType=accounting_storage/slurmdbd
 AccountingStorageHost=lab
-AccountingStorageEnforce=associations,qos
+AccountingStorageEnforce=associations,limits,qos
 """
 ASSOCIATIONS = [
     "cluster lab",
@@ -31,6 +31,9 @@ ASSOCIATIONS = [
     "user alice account=physics",
     "user alice account=biology qos=careful,normal defaultqos=careful",
     "user alice account=chemistry qos=careful",
+    "qos brief maxwall=90 flags=DenyOnLimit",
+    "account geology maxwall=120",
+    "user alice account=geology qos=brief,normal defaultqos=normal",
 ]
 
 
@@ -100,3 +103,13 @@ def test_a_plain_job_cannot_take_on_a_minimum(site, change):
     job = site.submit("true", "--hold", "-A", "biology", "--qos=normal")
     site.run(["scontrol", "update", f"JobId={job.id}", change])
     assert (job.fields["Account"], job.fields["QOS"]) == ("biology", "normal")
+
+
+@pytest.mark.parametrize(("qos", "limit"), [("brief", "01:30:00"), ("normal", "02:00:00")])
+def test_a_job_that_asks_for_its_whole_maxwall_still_runs(site, qos, limit):
+    table = site.paths.live / "var/lib/slurm-tee/service/placement"
+    wait_for(lambda: "wall qos:brief" in table.read_text(), "the limits to be published")
+    options = ["--tee=sev", "-A", "geology", f"--qos={qos}", f"--time={limit}"]
+    wait_for(lambda: "MaxWall" in site.run(["stee", "explain", *options]).stdout, "the filter")
+    job = site.sbatch("true", *options)
+    assert (job.state, job.fields["TimeLimit"]) == ("COMPLETED", limit)

@@ -8,6 +8,7 @@ import pytest
 
 from filter.controller import NO_VAL, SITE
 from placement.rig import PRIOR, UID, node, queued, running
+from slurm_tee.cluster import walls
 from slurm_tee.model.features import Job, Platform
 
 
@@ -49,13 +50,13 @@ def test_a_workloads_name_is_never_in_the_table(rig, name):
     assert "history" in rig.submit(tee="sgx", name=name, min_mem_per_node=512).said
 
 
-def test_only_the_folders_owner_can_read_the_workloads(rig):
+def test_only_the_folders_owner_can_read_the_tables(rig):
     owner = os.geteuid() or 42001
     os.chown(rig.service, owner, -1)
     rig.ran("align", "none", 1000)
     rig.publish()
-    table = (rig.service / "workloads").stat()
-    assert (table.st_mode & 0o777, table.st_uid) == (0o600, owner)
+    for table in map(os.stat, rig.service.iterdir()):
+        assert (table.st_mode & 0o777, table.st_uid) == (0o600, owner)
     assert sorted(os.listdir(rig.service)) == ["placement", "workloads"]
 
 
@@ -163,6 +164,30 @@ def test_a_stretch_past_the_partitions_limit_is_cut_and_announced(rig):
     assert answer["time_limit"] == 120
     assert "but sgx allows 120; it is expected to run out of time" in answer.said
     assert "its time limit is 120 minutes" in rig.submit(tee="sgx", time_limit=121).said
+
+
+@pytest.mark.parametrize(
+    ("job", "partition_qos", "minutes"),
+    [
+        ({"account": "Physics"}, None, 1440),
+        ({"account": "physics", "user_id": 0}, None, 150),
+        ({"account": "physics", "qos": "Long"}, None, 2880),
+        ({"account": "physics", "qos": "long"}, "short", 120),
+        ({"account": "physics", "qos": "long", "time_limit": 121}, "short", 2880),
+        ({"qos": "short", "time_limit": 500, "time_min": 60}, None, 120),
+    ],
+)
+def test_a_stretch_keeps_to_the_maxwall_that_binds_the_job(rig, job, partition_qos, minutes):
+    rig.publisher.walls = walls.parse(
+        "normal|\nshort|02:00:00\nlong|2-00:00:00\n",
+        "physics|root|02:30:00\nphysics||1-00:00:00\nphysics|no-such-user|00:01:00\nother||\n",
+    )
+    if partition_qos:
+        rig.partitions["sgx"]["qos"] = partition_qos
+    rig.publish()
+    answer = rig.submit(**{"tee": "sgx", "min_mem_per_node": 8192, "time_limit": 120} | job)
+    assert answer["time_limit"] == minutes
+    assert f"but the MaxWall of its QOS or account allows {minutes}" in answer.said
 
 
 def test_a_site_can_turn_stretching_off_and_cap_the_slowdown(rig):

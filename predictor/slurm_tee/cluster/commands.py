@@ -14,22 +14,26 @@ _TIMEOUT = 60
 _SUFFIXES = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 
 
-def _rows(command: list[str], fields: list[str]) -> Iterator[list[str]]:
-    """Only the last field may be free text. What follows a line break in it is skipped."""
+def output(argv: list[str]) -> str:
     # The caller's own defaults would narrow the output.
     env = {k: v for k, v in os.environ.items() if not k.startswith(("SINFO_", "SQUEUE_"))}
     env |= {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
-    columns = ",".join(f"{field}:|" for field in fields).removesuffix("|")
-    argv = [*command, "--all", "--noheader", "--noconvert", f"--Format={columns}"]
     try:
         done = subprocess.run(
             argv, capture_output=True, text=True, errors="replace", timeout=_TIMEOUT, env=env
         )
     except (OSError, subprocess.TimeoutExpired) as error:
-        raise UserError(f"{command[0]} failed: {error}") from None
+        raise UserError(f"{argv[0]} failed: {error}") from None
     if done.returncode:
-        raise UserError(f"{command[0]} failed: {done.stderr.strip()}")
-    for line in done.stdout.split("\n"):
+        raise UserError(f"{argv[0]} failed: {done.stderr.strip()}")
+    return done.stdout
+
+
+def _rows(command: list[str], fields: list[str]) -> Iterator[list[str]]:
+    """Only the last field may be free text. What follows a line break in it is skipped."""
+    columns = ",".join(f"{field}:|" for field in fields).removesuffix("|")
+    argv = [*command, "--all", "--noheader", "--noconvert", f"--Format={columns}"]
+    for line in output(argv).split("\n"):
         if len(row := line.split("|", len(fields) - 1)) == len(fields):
             yield row
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from slurm_tee.cluster.snapshot import Snapshot
+from slurm_tee.cluster.walls import Walls
 from slurm_tee.config import Site
 from slurm_tee.model.costs import cost_model
 from slurm_tee.model.features import NUMA_POLICIES, Platform
@@ -32,6 +33,7 @@ def _with_numa_policies(platform: Platform) -> list[Platform]:
 
 class Publisher:
     def __init__(self, folder: Path, learner: Learner) -> None:
+        self.walls: Walls = {}
         self._folder = folder
         self._learner = learner
         self._inputs: object = None
@@ -53,8 +55,8 @@ class Publisher:
             ]
             self._inputs, self._revision, self._lines = inputs, None, {}
         expires = now + max(60, _REFRESHES_VALID * site.placement["refresh"]) if snapshot else 0
-        content = table.placement(platforms, pools, self._priors, memory, expires)
-        publish(self._folder / "placement", content, durable=False)
+        content = table.placement(platforms, pools, self._priors, memory, self.walls, expires)
+        publish(self._folder / "placement", content, durable=False, private=True)
         if (revision := self._learner.revision) != self._revision:
             self._publish_workloads(distinct)
             self._revision = revision

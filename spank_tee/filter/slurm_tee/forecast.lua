@@ -27,6 +27,9 @@ local LINES = {
   memory = function(into, name, rest)
     into.memory[name] = math.floor(numbers(rest, 1)[1])
   end,
+  wall = function(into, holder, rest)
+    into.walls[holder] = numbers(rest, 1)
+  end,
   partition = function(into, name, rest)
     local platform, capacity = rest:match("^(%S+)(.*)$")
     local total = numbers(capacity, 3)
@@ -57,7 +60,7 @@ local LINES = {
 }
 
 local function empty()
-  return { expires = 0, memory = {}, partitions = {}, priors = {} }
+  return { expires = 0, memory = {}, walls = {}, partitions = {}, priors = {} }
 end
 
 local function parse(first, rest)
@@ -161,6 +164,32 @@ function Forecast:predict(name, protection, cpus, mib, runs, numa)
     end
   end
   return prediction
+end
+
+local function tightest(least, one, other)
+  local found
+  for _, list in ipairs({ one or {}, other or {} }) do
+    for _, minutes in ipairs(list) do
+      found = minutes >= least and math.min(found or minutes, math.floor(minutes)) or found
+    end
+  end
+  return found
+end
+
+-- The MaxWall that a stretched limit must keep to. A QOS's overrides an association's.
+-- One below the native limit either is overridden, or stops the job without our doing.
+function Forecast:wall(request, partition)
+  local walls, least = self.published.walls, request.time_min or request.time
+  if not next(walls) then
+    return nil
+  end
+  local function of(kind, name)
+    return name and walls[kind .. ":" .. name:lower()]
+  end
+  local user = request.account and ("%s:%d"):format(request.account, request.uid)
+  return tightest(least, of("qos", partition.qos), of("qos", request.qos or "normal"))
+    or tightest(least, of("user", user))
+    or tightest(least, of("account", request.account))
 end
 
 -- The queue and the nodes do not age well.

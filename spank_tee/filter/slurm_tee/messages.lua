@@ -51,7 +51,8 @@ function M.placed(request, chosen, site)
   if best.wanted_time and best.wanted_time > best.time then
     local warning = "\ntee: warning: the job may need %d min, but %s allows %d%s"
     local verdict = best.overruns and "; it is expected to run out of time" or ""
-    text = text .. warning:format(best.wanted_time, best.name, best.max_time, verdict)
+    local limit = best.walled and "the MaxWall of its QOS or account" or best.name
+    text = text .. warning:format(best.wanted_time, limit, best.max_time, verdict)
   end
   if best.row.kind == "sgx" and (best.mib or math.huge) > best.row.epc then
     local warning = "\ntee: warning: the job is larger than the %d MiB of EPC, "

@@ -32,6 +32,7 @@ local function new_candidate(name, row, partition)
     gres = nil,
     count = nil, -- of that GRES
     max_time = nil,
+    walled = nil, -- whether that is a MaxWall, and not the partition's own
     wanted_time = nil, -- minutes, stretched but not yet cut to max_time
     time = nil,
     time_min = nil,
@@ -44,11 +45,15 @@ local function new_candidate(name, row, partition)
   }
 end
 
-local function set_time(request, candidate, site)
+local function set_time(request, candidate, site, forecast)
   local prediction = candidate.prediction
   candidate.time, candidate.time_min = request.time, request.time_min
   if request.time and prediction and site.stretch_time and candidate.row.kind ~= "native" then
     candidate.wanted_time = resources.stretch(request.time, prediction)
+    local wall = forecast:wall(request, candidate.partition)
+    if wall and wall < candidate.max_time then
+      candidate.max_time, candidate.walled = wall, true
+    end
     candidate.time = math.min(candidate.wanted_time, candidate.max_time)
     candidate.time_min = request.time_min
       and math.min(resources.stretch(request.time_min, prediction), candidate.time)
@@ -66,7 +71,7 @@ local function estimate(request, candidate, site, forecast, runs)
     return false
   end
   candidate.prediction = prediction
-  set_time(request, candidate, site)
+  set_time(request, candidate, site, forecast)
   candidate.wait, candidate.share =
     forecast:wait(name, candidate.cpus, candidate.total, candidate.count)
   if prediction then
