@@ -155,13 +155,23 @@ static GHashTable *values_of(const struct domain_request *request)
     return values;
 }
 
+/* The agent would take another first disk for the window, and write over it. */
+static bool check_window(xmlDoc *domain, const char *path, GError **error)
+{
+    g_autofree char *first = query(domain, "/domain/devices/disk[1]/source/@file");
+    return g_str_has_suffix(first, "/" WINDOW) ||
+           fail(error, "the first disk of %s must be the window; copy it from the shipped template",
+                path);
+}
+
 char *domain_xml(const struct domain_request *request, GError **error)
 {
     g_autoptr(GHashTable) values = values_of(request);
     g_autofree char *path =
         g_build_filename(request->templates, request->sealed ? "sealed.xml" : "guest.xml", NULL);
     g_autoptr(xmlDoc) domain = template_fill(path, values, error);
-    if (!domain || (request->protection && !add_launch_security(domain, request, values, error)))
+    if (!domain || (!request->sealed && !check_window(domain, path, error)) ||
+        (request->protection && !add_launch_security(domain, request, values, error)))
         return NULL;
     xmlChar *text;
     int size;

@@ -6,6 +6,8 @@
 #include "layout.h"
 #include "prolog-epilog/common/error.h"
 
+#define WINDOW "window" /* its file, among the channels */
+
 /* The guest's user-mode network. The range is set aside for benchmarks, so no site routes it. */
 #define GUEST_NETWORK "198.18.0"
 #define GUEST_GATEWAY GUEST_NETWORK ".2"

@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+#include "domain.h"
 #include "guest/channel/environment.h"
 #include "guest/channel/scope.h"
 #include "prolog-epilog/common/host.h"
@@ -69,7 +70,7 @@ static int open_channel(const struct job *job, const char *name, GError **error)
 /* It takes up memory only as far as it is used. */
 static int make_window(const struct job *job, GError **error)
 {
-    const char *path = job_path(job, CHANNELS "/window");
+    const char *path = job_path(job, CHANNELS "/" WINDOW);
     AUTO_CLOSE int file = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (file >= 0 && ftruncate(file, slot_offset(FILE_SLOTS + OUTPUT_SLOTS)) == 0 &&
         fchown(file, job_number(job, "job", "uid"), 0) == 0)

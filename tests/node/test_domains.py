@@ -163,6 +163,7 @@ def test_a_host_without_that_generation_gets_no_domain(lab, protection, host):
         ("sev-es", "sev-es.xml", "0x0007", "0x0003", "does not give sev-es"),
         ("sev-snp", "sev-snp.xml", "0x00030000", "0x000b0000", "debugging forbidden"),
         ("sev", "guest.xml", "${qemu}", "${qumu}", '"qumu", which has no value'),
+        ("sev", "guest.xml", "/window", "/data.img", "must be the window"),
         ("sev", "guest.xml", "</os>", "</so>", "guest.xml: line"),
     ],
 )
