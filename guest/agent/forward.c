@@ -1,35 +1,78 @@
 /* Carries FUSE messages between the guest's kernel and the file server on the host. */
 #include "agent.h"
 
+#include <fcntl.h>
 #include <linux/fuse.h>
+#include <poll.h>
 #include <pthread.h>
 #include <string.h>
 
 #include "guest/channel/scope.h"
 
-static int fuse_device, files_port;
+#define HOLD_MS 20
+#define SMALL_REQUEST ((size_t)4096)
 
-static void *forward_requests(void *unused)
-{
-    struct fuse_in_header *request = window_request_buffer();
-    for (;;) {
-        ssize_t size = read(fuse_device, request, MAX_FILE_MESSAGE);
-        if (size < 0 && (errno == EINTR || errno == ENOENT))
-            continue;
-        if (size <= 0)
-            _exit(1);
-        window_offer(request);
-        if (!write_all(files_port, request, request->len))
-            _exit(1);
-    }
-    return unused;
-}
+static int fuse_device, files_port;
 
 /* It fails only for a request that its caller has given up. */
 static void give_to_kernel(const char *message, size_t size)
 {
     ssize_t ignored = write(fuse_device, message, size);
     (void)ignored;
+}
+
+static void answer_here(const struct fuse_in_header *request, int error)
+{
+    struct fuse_out_header reply = {sizeof reply, error, request->unique};
+    give_to_kernel((const char *)&reply, sizeof reply);
+}
+
+/* Nobody waits for the closing of a file that was only read, unless that frees a lock. */
+static bool can_wait(const struct fuse_in_header *request)
+{
+    static bool has_locked;
+    has_locked |= request->opcode == FUSE_SETLK || request->opcode == FUSE_SETLKW;
+    return !has_locked && (request->opcode == FUSE_RELEASE || request->opcode == FUSE_RELEASEDIR) &&
+           (((const struct fuse_release_in *)(request + 1))->flags & O_ACCMODE) == O_RDONLY;
+}
+
+static void send_to_host(struct buffer *held, const struct fuse_in_header *request)
+{
+    if (request && request->len < SMALL_REQUEST) {
+        buffer_append(held, request, request->len);
+        request = NULL;
+    }
+    if (!buffer_flush(held, files_port) ||
+        (request && !write_all(files_port, request, request->len)))
+        _exit(1);
+}
+
+/* Each trip to the host interrupts the guest twice, so some requests share one or take none. */
+static void *forward_requests(void *unused)
+{
+    struct fuse_in_header *request = window_request_buffer();
+    for (struct buffer held = {0};;) {
+        if (buffer_size(&held) > 0 &&
+            (buffer_size(&held) >= SMALL_REQUEST ||
+             poll(&(struct pollfd){fuse_device, POLLIN, 0}, 1, HOLD_MS) <= 0))
+            send_to_host(&held, NULL);
+        ssize_t size = read(fuse_device, request, MAX_FILE_MESSAGE);
+        if (size < 0 && (errno == EINTR || errno == ENOENT))
+            continue;
+        if (size <= 0)
+            _exit(1);
+        if (request->opcode == FUSE_IOCTL) { /* mostly isatty() */
+            answer_here(request, -ENOTTY);
+        } else if (can_wait(request)) {
+            answer_here(request, 0);
+            request->unique = 0;
+            buffer_append(&held, request, request->len);
+        } else {
+            window_offer(request);
+            send_to_host(&held, request);
+        }
+    }
+    return unused;
 }
 
 static size_t length_of(const char *message)

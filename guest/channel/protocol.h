@@ -19,11 +19,11 @@
 
 #include "io.h"
 
-#define PROTOCOL_VERSION 1
+#define PROTOCOL_VERSION 2
 
 #define PORT_TASKS "tee.tasks"
 #define PORT_COMMANDS "tee.commands"
-#define PORT_FILES "tee.files" /* carries the kernel's FUSE messages as they are */
+#define PORT_FILES "tee.files" /* the kernel's FUSE messages; one numbered 0 gets no reply */
 
 #define MAX_FILE_TRANSFER ((size_t)1024 * 1024)
 #define MAX_FILE_MESSAGE (MAX_FILE_TRANSFER + 8192)

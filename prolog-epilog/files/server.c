@@ -86,7 +86,7 @@ static void answer(struct fuse_in_header *header, char *reply)
 {
     fetch_from_window(header);
     ssize_t result = files_dispatch(header, reply);
-    if (result != NO_REPLY && !reply_through_window(header, reply, result))
+    if (result != NO_REPLY && header->unique != 0 && !reply_through_window(header, reply, result))
         files_reply(header->unique, result, reply, 0);
 }
 
