@@ -108,7 +108,9 @@ def test_an_alignment_matches_a_native_one_and_the_host_learns_none_of_it(lab, o
         assert not (job.folder / "stub-ran").exists()
         lab.assert_no_leaks(job)
         wait_for(lambda: lab.run(["stee", "report", job.id]).returncode == 0, "its report", 120)
-        assert re.search("Outcome: +completed", lab.run(["stee", "report", job.id]).stdout)
+        report = lab.run(["stee", "report", job.id]).stdout
+        assert re.search("Outcome: +completed", report)
+        assert re.search("Sealed: +in form only", report)
 
         folder = write_sample(lab.folder(), markers["input"])
         env = {"SAMPLE": markers["environment"]}
