@@ -23,18 +23,19 @@ def init(tmp_path_factory):
 def package(tmp_path):
     """Makes a small kernel package. `modules` maps each file to what it depends on."""
 
-    def make(modules=None, release="6.12.1-amd64", lib="lib"):
+    def make(modules=None, release="6.12.1-amd64", lib="lib", config=""):
         if modules is None:
             modules = {"virtio_net.ko.xz": "", "overlay.ko": ""}
         tree = tmp_path / f"tree-{release}"
         files = {
             "DEBIAN/control": b"Package: linux\nVersion: 1\nArchitecture: all\n",
             f"boot/vmlinuz-{release}": f"kernel {release}".encode(),
+            f"boot/config-{release}": config.encode(),
             f"{lib}/modules/{release}/modules.builtin": b"kernel/fs/fuse/fuse.ko\n"
             b"virtio_pci.ko virtio_console.ko virtio_blk.ko aesni-intel.ko xts.ko ext4.ko",
         }
         for name, depends in ({"dm-crypt.ko": "", "wireguard.ko": ""} | modules).items():
-            code = f"\0depends={depends}\0".encode()
+            code = f"\0depends={depends}\0~Module signature appended~\n".encode()
             packed = lzma.compress(code) if name.endswith(".xz") else code
             files[f"{lib}/modules/{release}/kernel/{name}"] = packed
         for name, data in files.items():

@@ -49,6 +49,12 @@ def test_holds_the_kernel_init_and_modules_not_built_in(build, package, image, i
     assert gnu_cpio(archive, "--to-stdout", "modules/00-*") == b"\0depends=\0"
 
 
+def test_modules_stay_signed_for_a_kernel_that_insists(build, package, image):
+    assert build(package(config="CONFIG_MODULE_SIG_FORCE=y\n")) == 0
+    archive = (image / "initrd.img").read_bytes()
+    assert gnu_cpio(archive, "--to-stdout", "modules/00-*").endswith(b"signature appended~\n")
+
+
 def test_modules_come_once_and_after_those_they_need(build, package, image):
     modules = {
         "virtio_net.ko": "base,virtio_pci",

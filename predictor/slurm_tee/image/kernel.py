@@ -12,6 +12,7 @@ from pathlib import Path
 from slurm_tee.errors import UserError
 
 OLDEST = (6, 6)
+_SIGNED = b"~Module signature appended~\n"
 
 
 def _tool(*argv: str | Path, cwd: str | None = None) -> str:
@@ -74,6 +75,9 @@ class Kernel:
             oldest = ".".join(map(str, OLDEST))
             raise UserError(f"{package} holds Linux {self.release}; guests need {oldest} or later")
         self._built_in = set(map(_module_name, lists[0].read_text().split()))
+        self._needs_signatures = any(
+            "CONFIG_MODULE_SIG_FORCE=y" in file.read_text() for file in folder.glob("boot/config-*")
+        )
         self._files = {_module_name(file.name): file for file in lists[0].parent.rglob("*.ko*")}
 
     def _read(self, name: str) -> bytes:
@@ -81,7 +85,9 @@ class Kernel:
             raise UserError(f"Linux {self.release} has no module {name}")
         if file.suffix not in (".ko", ".xz"):
             raise UserError(f"{file.name} is not plain or xz; use a kernel package of Debian's")
-        return lzma.decompress(file.read_bytes()) if file.suffix == ".xz" else file.read_bytes()
+        code = lzma.decompress(file.read_bytes()) if file.suffix == ".xz" else file.read_bytes()
+        # Modules share one image with the kernel, so checking them takes time and proves nothing.
+        return code if self._needs_signatures else code.removesuffix(_SIGNED)
 
     def modules(self, names: Iterable[str]) -> dict[str, bytes]:
         """Those that are not built in, each after the ones that it needs. NAME? may be absent."""
