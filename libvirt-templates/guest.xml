@@ -93,7 +93,8 @@
       <rom enabled="no"/>
       <address type="pci" bus="0" slot="3"/>
     </interface>
-    <!-- The window, which carries large reads, writes and output. It must be the first disk. -->
+    <!-- The window, which carries large reads, writes and output. No disk may come before it,
+         here or on the bus. -->
     <disk type="file" device="disk" model="virtio-non-transitional">
       <driver name="qemu" type="raw" error_policy="report" queues="1" iommu="on"/>
       <source file="${channels}/window"/>

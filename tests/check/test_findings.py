@@ -104,6 +104,7 @@ ERRORS = [
     ("firmware-missing", "amd01", mode(FIRMWARE, 0o600), "ovmf"),
     ("firmware-unfit", "amd01", edit(FIRMWARE, "fe", "ef"), "under sev-snp"),
     ("template", "amd01", without("share/templates/sev-snp.xml"), "sev-snp.xml"),
+    ("template", "amd01", edit("share/templates/guest.xml", "/window", "/data"), "the window"),
     ("image-missing", "amd01", mode("lib/guest", 0o700), "slurm-tee-guest"),
     ("image-unfit", "amd01", edit("lib/guest/initrd.img", "col 1", "col 2"), "image build"),
     ("group-missing", "amd01", applied("= root", "= no-such"), "groupadd --system no-such"),

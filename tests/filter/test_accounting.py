@@ -34,6 +34,7 @@ ASSOCIATIONS = [
     "qos brief maxwall=90 flags=DenyOnLimit",
     "account geology maxwall=120",
     "user alice account=geology qos=brief,normal defaultqos=normal",
+    "user alice account=geology partition=plain qos=normal maxwall=5",
 ]
 
 
@@ -107,8 +108,6 @@ def test_a_plain_job_cannot_take_on_a_minimum(site, change):
 
 @pytest.mark.parametrize(("qos", "limit"), [("brief", "01:30:00"), ("normal", "02:00:00")])
 def test_a_job_that_asks_for_its_whole_maxwall_still_runs(site, qos, limit):
-    table = site.paths.live / "var/lib/slurm-tee/service/placement"
-    wait_for(lambda: "wall qos:brief" in table.read_text(), "the limits to be published")
     options = ["--tee=sev", "-A", "geology", f"--qos={qos}", f"--time={limit}"]
     wait_for(lambda: "MaxWall" in site.run(["stee", "explain", *options]).stdout, "the filter")
     job = site.sbatch("true", *options)

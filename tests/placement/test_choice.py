@@ -8,7 +8,7 @@ import pytest
 
 from filter.controller import NO_VAL, SITE
 from placement.rig import PRIOR, UID, node, queued, running
-from slurm_tee.cluster import walls
+from slurm_tee.cluster import accounting
 from slurm_tee.model.features import Job, Platform
 
 
@@ -50,14 +50,15 @@ def test_a_workloads_name_is_never_in_the_table(rig, name):
     assert "history" in rig.submit(tee="sgx", name=name, min_mem_per_node=512).said
 
 
-def test_only_the_folders_owner_can_read_the_tables(rig):
+def test_only_the_folders_owner_can_read_what_names_users(rig):
     owner = os.geteuid() or 42001
     os.chown(rig.service, owner, -1)
     rig.ran("align", "none", 1000)
     rig.publish()
-    for table in map(os.stat, rig.service.iterdir()):
+    rig.publisher.publish_limits({})
+    for table in map(os.stat, [rig.service / "workloads", rig.service / "limits"]):
         assert (table.st_mode & 0o777, table.st_uid) == (0o600, owner)
-    assert sorted(os.listdir(rig.service)) == ["placement", "workloads"]
+    assert sorted(os.listdir(rig.service)) == ["limits", "placement", "workloads"]
 
 
 def test_every_workload_is_found_again(rig):
@@ -166,28 +167,55 @@ def test_a_stretch_past_the_partitions_limit_is_cut_and_announced(rig):
     assert "its time limit is 120 minutes" in rig.submit(tee="sgx", time_limit=121).said
 
 
+QOS = """normal||
+short|DenyOnLimit|02:00:00
+long||2-00:00:00
+urgent|DenyOnLimit,OverPartQOS|05:00:00"""
+ASSOCIATIONS = """physics|root||02:30:00
+physics|||1-00:00:00
+physics|no-such-user||00:01:00
+biology|||04:00:00
+biology|root|plain|03:00:00
+biology|root||04:00:00
+geology|root|sgx|06:00:00"""
+
+
 @pytest.mark.parametrize(
     ("job", "partition_qos", "minutes"),
     [
         ({"account": "Physics"}, None, 1440),
         ({"account": "physics", "user_id": 0}, None, 150),
+        ({"account": "biology", "user_id": 0}, None, 240),
+        ({"account": "geology", "user_id": 0}, None, 360),
         ({"account": "physics", "qos": "Long"}, None, 2880),
-        ({"account": "physics", "qos": "long"}, "short", 120),
-        ({"account": "physics", "qos": "long", "time_limit": 121}, "short", 2880),
-        ({"qos": "short", "time_limit": 500, "time_min": 60}, None, 120),
+        ({"qos": "short,urgent"}, None, 300),
+        ({"qos": "long"}, "short", 120),
+        ({"qos": "short"}, "long", 2880),
+        ({"qos": "urgent"}, "short", 300),
     ],
 )
 def test_a_stretch_keeps_to_the_maxwall_that_binds_the_job(rig, job, partition_qos, minutes):
-    rig.publisher.walls = walls.parse(
-        "normal|\nshort|02:00:00\nlong|2-00:00:00\n",
-        "physics|root|02:30:00\nphysics||1-00:00:00\nphysics|no-such-user|00:01:00\nother||\n",
-    )
+    rig.publisher.publish_limits(accounting.parse(QOS, ASSOCIATIONS))
     if partition_qos:
         rig.partitions["sgx"]["qos"] = partition_qos
     rig.publish()
-    answer = rig.submit(**{"tee": "sgx", "min_mem_per_node": 8192, "time_limit": 120} | job)
+    answer = rig.submit(tee="sgx", min_mem_per_node=8192, time_limit=120, **job)
     assert answer["time_limit"] == minutes
     assert f"but the MaxWall of its QOS or account allows {minutes}" in answer.said
+
+
+@pytest.mark.parametrize(("minutes", "enforced"), [(121, True), (120, False)])
+def test_a_maxwall_that_is_passed_natively_or_not_enforced_cuts_nothing(rig, minutes, enforced):
+    rig.publisher.publish_limits(accounting.parse(QOS, ASSOCIATIONS, enforced=enforced))
+    rig.publish()
+    assert rig.submit(tee="sev", qos="short", time_limit=minutes, time_min=9)["time_limit"] > 121
+
+
+def test_an_account_with_associations_by_partition_gets_one_partition(rig):
+    rig.publisher.publish_limits(accounting.parse(QOS, ASSOCIATIONS))
+    rig.publish()
+    assert "," in rig.submit(tee="sev", account="physics")["partition"]
+    assert "," not in rig.submit(tee="sev", account="biology")["partition"]
 
 
 def test_a_site_can_turn_stretching_off_and_cap_the_slowdown(rig):

@@ -111,6 +111,12 @@ def _templates(subject: Subject) -> Findings:
                 f"{file} is missing, or not everyone can read it",
                 f"copy it from {paths.DATA_DIR}/templates, which slurm-tee-node installs",
             )
+        elif name == "guest" and b"${channels}/window" not in file.read_bytes():
+            yield error(
+                "template",
+                f"{file} lacks the window, a disk that every guest needs",
+                f"copy that disk from {paths.DATA_DIR}/templates/guest.xml",
+            )
 
 
 def _image(subject: Subject) -> Findings:

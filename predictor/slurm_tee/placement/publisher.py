@@ -5,8 +5,8 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from slurm_tee.cluster import accounting
 from slurm_tee.cluster.snapshot import Snapshot
-from slurm_tee.cluster.walls import Walls
 from slurm_tee.config import Site
 from slurm_tee.model.costs import cost_model
 from slurm_tee.model.features import NUMA_POLICIES, Platform
@@ -33,11 +33,11 @@ def _with_numa_policies(platform: Platform) -> list[Platform]:
 
 class Publisher:
     def __init__(self, folder: Path, learner: Learner) -> None:
-        self.walls: Walls = {}
         self._folder = folder
         self._learner = learner
         self._inputs: object = None
         self._revision: int | None = None
+        self._limits: accounting.Limits | None = None
         self._priors: list[str] = []
         self._lines: dict[object, tuple[int, bytes]] = {}
 
@@ -55,11 +55,16 @@ class Publisher:
             ]
             self._inputs, self._revision, self._lines = inputs, None, {}
         expires = now + max(60, _REFRESHES_VALID * site.placement["refresh"]) if snapshot else 0
-        content = table.placement(platforms, pools, self._priors, memory, self.walls, expires)
-        publish(self._folder / "placement", content, durable=False, private=True)
+        content = table.placement(platforms, pools, self._priors, memory, expires)
+        publish(self._folder / "placement", content, durable=False)
         if (revision := self._learner.revision) != self._revision:
             self._publish_workloads(distinct)
             self._revision = revision
+
+    def publish_limits(self, limits: accounting.Limits) -> None:
+        if limits != self._limits:
+            publish(self._folder / "limits", accounting.as_file(limits), private=True)
+            self._limits = limits
 
     def _line(self, workload: Workload, platforms: dict[str, Platform]) -> tuple[int, bytes]:
         predict = self._learner.predict_workload

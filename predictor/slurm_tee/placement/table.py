@@ -5,7 +5,6 @@
     slurm-tee placement 1 STAMP
     expires at TIME
     memory def_mem_per_cpu MIB
-    wall qos:NAME|account:NAME|user:ACCOUNT:UID {MINUTES}
     partition NAME PLATFORM CPUS MIB GRES
     nodes NAME {CPUS MIB}
     free NAME {TIME SHARE}
@@ -17,14 +16,13 @@ an offset of 10 bytes for each bucket and one for the end, and then the lines
 
     KEY UID CPUS MIB NATIVE-SECONDS {PLATFORM=SLOWDOWN,HIGH,BASIS}
 
-A key only spreads the lines over the buckets. It does not hide a name. Both files are private.
+A key only spreads the lines over the buckets. It does not hide a name, so the file is private.
 """
 
 import itertools
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from slurm_tee.cluster.walls import Walls
 from slurm_tee.model.features import Job, Platform
 from slurm_tee.model.predictor import Model, Prediction
 from slurm_tee.placement.waits import Pool
@@ -79,12 +77,10 @@ def placement(
     pools: Mapping[str, Pool],
     priors: Iterable[str],
     memory: Mapping[str, int],
-    walls: Walls,
     expires: float,
 ) -> bytes:
     lines = [f"slurm-tee placement 1 {time.time_ns()}", f"expires at {expires:.0f}"]
     lines += [f"memory {name} {mib}" for name, mib in memory.items()]
-    lines += [f"wall {holder} {_figures(minutes)}" for holder, minutes in walls.items()]
     for name, platform in platforms.items():
         lines += _partition_lines(name, platform, pools.get(name))
     return "\n".join([*lines, *priors, "end", ""]).encode()

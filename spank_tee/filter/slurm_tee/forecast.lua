@@ -2,6 +2,7 @@
 -- predictor/slurm_tee/placement/table.py writes it, and describes the format.
 -- Every answer may be nil, and none bears on what protection a job gets.
 
+local accounting = require("slurm_tee.accounting")
 local history = require("slurm_tee.history")
 local watch = require("slurm_tee.watch")
 
@@ -26,9 +27,6 @@ local LINES = {
   end,
   memory = function(into, name, rest)
     into.memory[name] = math.floor(numbers(rest, 1)[1])
-  end,
-  wall = function(into, holder, rest)
-    into.walls[holder] = numbers(rest, 1)
   end,
   partition = function(into, name, rest)
     local platform, capacity = rest:match("^(%S+)(.*)$")
@@ -60,7 +58,7 @@ local LINES = {
 }
 
 local function empty()
-  return { expires = 0, memory = {}, walls = {}, partitions = {}, priors = {} }
+  return { expires = 0, memory = {}, partitions = {}, priors = {} }
 end
 
 local function parse(first, rest)
@@ -80,7 +78,7 @@ Forecast.__index = Forecast
 -- Returns a function of the policy, which gives the current forecast.
 -- It looks for new tables at most once a second.
 function M.watch()
-  local read = watch(parse)
+  local read, read_limits = watch(parse), watch(accounting.parse)
   local current = { workloads = {} }
   return function(site)
     local now = os.time()
@@ -94,6 +92,7 @@ function M.watch()
         published = published,
         fresh = fresh,
         memory = fresh and published.memory or site.memory,
+        limits = read_limits(site.service_dir .. "/limits") or {},
         workloads = history.open(site.service_dir .. "/workloads"),
       }, Forecast)
     end
@@ -164,32 +163,6 @@ function Forecast:predict(name, protection, cpus, mib, runs, numa)
     end
   end
   return prediction
-end
-
-local function tightest(least, one, other)
-  local found
-  for _, list in ipairs({ one or {}, other or {} }) do
-    for _, minutes in ipairs(list) do
-      found = minutes >= least and math.min(found or minutes, math.floor(minutes)) or found
-    end
-  end
-  return found
-end
-
--- The MaxWall that a stretched limit must keep to. A QOS's overrides an association's.
--- One below the native limit either is overridden, or stops the job without our doing.
-function Forecast:wall(request, partition)
-  local walls, least = self.published.walls, request.time_min or request.time
-  if not next(walls) then
-    return nil
-  end
-  local function of(kind, name)
-    return name and walls[kind .. ":" .. name:lower()]
-  end
-  local user = request.account and ("%s:%d"):format(request.account, request.uid)
-  return tightest(least, of("qos", partition.qos), of("qos", request.qos or "normal"))
-    or tightest(least, of("user", user))
-    or tightest(least, of("account", request.account))
 end
 
 -- The queue and the nodes do not age well.

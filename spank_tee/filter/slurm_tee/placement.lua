@@ -1,5 +1,6 @@
 -- Chooses among partitions: eligibility first, then the least wait, start-up and run time.
 
+local accounting = require("slurm_tee.accounting")
 local eligibility = require("slurm_tee.eligibility")
 local job = require("slurm_tee.job")
 local policy = require("slurm_tee.policy")
@@ -50,8 +51,9 @@ local function set_time(request, candidate, site, forecast)
   candidate.time, candidate.time_min = request.time, request.time_min
   if request.time and prediction and site.stretch_time and candidate.row.kind ~= "native" then
     candidate.wanted_time = resources.stretch(request.time, prediction)
-    local wall = forecast:wall(request, candidate.partition)
-    if wall and wall < candidate.max_time then
+    local wall = accounting.max_wall(forecast.limits, request, candidate)
+    -- One below the native limit is for Slurm to enforce, as it would natively.
+    if wall >= request.time and wall < candidate.max_time then
       candidate.max_time, candidate.walled = wall, true
     end
     candidate.time = math.min(candidate.wanted_time, candidate.max_time)
@@ -145,6 +147,9 @@ function M.choose(request, names, part_list, site, forecast)
     end
   end
   local chosen = { best }
+  if accounting.needs_one_partition(forecast.limits, request) then
+    return candidates, chosen
+  end
   for _, other in ipairs(candidates) do
     if
       other ~= best

@@ -10,7 +10,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from slurm_tee import cluster
-from slurm_tee.cluster import walls
+from slurm_tee.cluster import accounting
 from slurm_tee.cluster.snapshot import Snapshot
 from slurm_tee.config import Site, applied, slurm_conf
 from slurm_tee.placement.publisher import Publisher
@@ -19,7 +19,7 @@ from slurm_tee.service.parts.predictions import learner_of
 if TYPE_CHECKING:
     from slurm_tee.service.app import Service
 
-_WALLS_SECONDS = 300
+_LIMITS_SECONDS = 300
 # GRES, the gauges of its total and of its use, their subject, and the size of one.
 _GAUGES = [
     ("tee_asid", "stee_key_slots", "stee_key_slots_used", "SEV key slots", 1),
@@ -31,7 +31,7 @@ class Placing(Collector):
     def __init__(self, publisher: Publisher) -> None:
         self._publisher = publisher
         self._site: Site | None = None
-        self._due = self._walls_due = -math.inf
+        self._due = self._limits_due = -math.inf
         self._snapshot: Snapshot | None = None
         self._published: float | None = None
 
@@ -54,11 +54,11 @@ class Placing(Collector):
             self._publisher.publish(site, snapshot, memory)
         self._published = time.time()
 
-    def read_walls(self) -> None:
+    def refresh_limits(self) -> None:
         """Apart from the queue, so that a slow accounting database holds nothing else up."""
-        if self._snapshot and time.monotonic() >= self._walls_due:
-            self._walls_due = time.monotonic() + _WALLS_SECONDS
-            self._publisher.walls = walls.read()
+        if self._snapshot and time.monotonic() >= self._limits_due:
+            self._limits_due = time.monotonic() + _LIMITS_SECONDS
+            self._publisher.publish_limits(accounting.read())
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         about = "When the filter's table was last published with the state of the queue."
@@ -84,4 +84,4 @@ def install(service: "Service") -> None:
     placing = Placing(Publisher(service.state_dir, learner_of(service)))
     service.registry.register(placing)
     service.every(1, "publish", placing.refresh)
-    service.every(1, "walls", placing.read_walls)
+    service.every(1, "limits", placing.refresh_limits)
