@@ -16,8 +16,8 @@ struct router {
     struct router_client *clients;
     size_t client_count;
     uint32_t last_session;
-    uint64_t sent,
-        returned_at[OUTPUT_SLOTS]; /* bytes to the port: so far, and until a slot is free */
+    /* Bytes sent to the port: so far, and by the time that each slot is the guest's again. */
+    uint64_t sent, returned_at[OUTPUT_SLOTS];
 };
 
 enum router_result { ROUTER_OK, ROUTER_WOKEN, ROUTER_PORT_CLOSED, ROUTER_BAD_FRAME };
