@@ -79,6 +79,36 @@ static int make_window(const struct job *job, GError **error)
     return -1;
 }
 
+struct server {
+    const char *name, *what, *port;
+    part_body *body;
+};
+
+/* Its descriptors are its channel's listening socket, then these two, up to a -1. */
+static bool start_server(struct supervisor *supervisor, struct server server, int second, int third,
+                         GError **error)
+{
+    AUTO_CLOSE int listener = open_channel(supervisor->job, server.port, error);
+    return listener >= 0 && start_part(supervisor, server.name, server.what, server.body,
+                                       (int[]){listener, second, third, -1}, error);
+}
+
+static bool start_servers(struct supervisor *supervisor, GError **error)
+{
+    static const struct server sealed = {"guest", "the sealed guest's port", SEALED_PORT,
+                                         run_sealed_port},
+                               tasks = {"guest", "the router for tasks", PORT_TASKS, run_tasks},
+                               files = {"files", "the file server", PORT_FILES, run_files},
+                               commands = {"commands", "the proxy for Slurm commands",
+                                           PORT_COMMANDS, run_commands};
+    if (is_sealed(supervisor->job))
+        return start_server(supervisor, sealed, SUPERVISOR_SOCKET_FD, -1, error);
+    AUTO_CLOSE int window = make_window(supervisor->job, error);
+    return window >= 0 && start_server(supervisor, tasks, SUPERVISOR_SOCKET_FD, window, error) &&
+           start_server(supervisor, files, window, -1, error) &&
+           start_server(supervisor, commands, -1, -1, error);
+}
+
 static bool make_plan(struct supervisor *supervisor, GError **error)
 {
     struct job *job = supervisor->job;
@@ -111,40 +141,8 @@ bool sev_start(struct supervisor *supervisor, GError **error)
     if (mkdir(channels, 0700) || chown(channels, 0, group) || chmod(channels, 0710))
         return fail_errno(error, "can't make %s", channels);
     supervisor->console = open_channel(job, "console", error);
-    AUTO_CLOSE int window = supervisor->console < 0 ? -1 : make_window(job, error);
-    if (window < 0)
+    if (supervisor->console < 0 || !start_servers(supervisor, error))
         return false;
-    const struct {
-        const char *name, *what, *port;
-        part_body *body;
-        int extra_fds[2];
-        bool sealed;
-    } servers[] = {
-        {"guest",
-         "the router for tasks",
-         PORT_TASKS,
-         run_tasks,
-         {SUPERVISOR_SOCKET_FD, window},
-         false},
-        {"files", "the file server", PORT_FILES, run_files, {window, -1}, false},
-        {"commands", "the proxy for Slurm commands", PORT_COMMANDS, run_commands, {-1, -1}, false},
-        {"guest",
-         "the sealed guest's port",
-         SEALED_PORT,
-         run_sealed_port,
-         {SUPERVISOR_SOCKET_FD, -1},
-         true},
-    };
-    for (size_t i = 0; i < G_N_ELEMENTS(servers); i++) {
-        if (servers[i].sealed != is_sealed(job))
-            continue;
-        AUTO_CLOSE int listener = open_channel(job, servers[i].port, error);
-        if (listener < 0 ||
-            !start_part(supervisor, servers[i].name, servers[i].what, servers[i].body,
-                        (int[]){listener, servers[i].extra_fds[0], servers[i].extra_fds[1], -1},
-                        error))
-            return false;
-    }
     if (!start_part(supervisor, "hypervisor", "the guest's libvirt", run_hypervisor,
                     (int[]){is_sealed(job) ? SUPERVISOR_SOCKET_FD : -1, -1}, error))
         return false;
