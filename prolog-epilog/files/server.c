@@ -15,9 +15,8 @@ static struct {
     GAsyncQueue *ended;
 } server;
 
-void files_reply(uint64_t unique, ssize_t result, const void *data, uint64_t stale)
+static void send_reply(uint64_t unique, int error, const void *data, size_t size, uint64_t stale)
 {
-    size_t size = result > 0 ? (size_t)result : 0;
     struct {
         struct fuse_out_header header;
         struct fuse_notify_inval_inode_out inode;
@@ -27,7 +26,7 @@ void files_reply(uint64_t unique, ssize_t result, const void *data, uint64_t sta
         char start[4096];
     } reply;
     reply.header = (struct fuse_out_header){
-        .len = sizeof reply.header + size, .error = result < 0 ? (int)result : 0, .unique = unique};
+        .len = sizeof reply.header + size, .error = error, .unique = unique};
     /* One write for a small reply, so that the guest is woken once. */
     size_t first = MIN(size, sizeof reply.start);
     if (first > 0)
@@ -40,6 +39,11 @@ void files_reply(uint64_t unique, ssize_t result, const void *data, uint64_t sta
     if (size > first)
         write_all(server.port, (const char *)data + first, size - first);
     g_mutex_unlock(&server.writing);
+}
+
+void files_reply(uint64_t unique, ssize_t result, const void *data, uint64_t stale)
+{
+    send_reply(unique, result < 0 ? (int)result : 0, data, result > 0 ? (size_t)result : 0, stale);
 }
 
 /* The slot that a read or a write names, or FILE_SLOTS. The two have one form. */
@@ -76,9 +80,7 @@ static bool reply_through_window(const struct fuse_in_header *header, const char
     if (slot == FILE_SLOTS || size <= 0 ||
         pwrite(server.window, data, size, slot_offset(slot)) != size)
         return false;
-    struct fuse_out_header reply = {sizeof reply, (int32_t)size, header->unique};
-    g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&server.writing);
-    write_all(server.port, &reply, sizeof reply);
+    send_reply(header->unique, (int)size, NULL, 0, 0);
     return true;
 }
 
