@@ -30,9 +30,7 @@ sealed_sources = guest/sealed/broker.c guest/sealed/disks.c guest/sealed/evidenc
 	guest/sealed/network.c guest/sealed/watch.c \
 	guest/sealed/port.h guest/sealed/results.c guest/sealed/stage.h guest/sealed/tools.c
 sealed_sourcedir = $(pkgdatadir)/source
-nobase_dist_sealed_source_DATA = $(sealed_sources) \
-	guest/agent/mesh.c guest/agent/mesh.h guest/channel/protocol.h \
-	guest/channel/interface.c guest/channel/interface.h guest/channel/modules.c guest/channel/modules.h \
+nobase_dist_sealed_source_DATA = $(sealed_sources) $(system_sources) guest/channel/protocol.h \
 	guest/channel/io.c guest/channel/io.h guest/channel/scope.h
 
 if HAVE_JOSE

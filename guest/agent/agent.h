@@ -13,7 +13,6 @@
 void report_failures_to(int port);
 /* Tells the supervisor why the guest can't go on, with errno's text where the format has %m. */
 __attribute__((format(printf, 1, 2))) _Noreturn void fail(const char *format, ...);
-bool write_text(const char *path, const char *text);
 /* The start of a small file; empty if it can't be read. */
 const char *read_text(const char *path, char *text, size_t size);
 void mount_new(const char *type, const char *target, unsigned long flags, const char *options);

@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "guest/channel/modules.h"
 #include "guest/channel/scope.h"
+#include "guest/system/modules.h"
 
 #define MAX_PORTS 8
 

@@ -5,9 +5,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "guest/channel/interface.h"
 #include "guest/channel/scope.h"
-#include "mesh.h"
+#include "guest/system/interface.h"
+#include "guest/system/mesh.h"
 
 static uint32_t setup_address(const struct frame *setup, const char *name)
 {

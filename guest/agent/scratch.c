@@ -1,23 +1,49 @@
 /* The file system behind the job's /tmp: memory, or for a job with --tmp an encrypted disk. */
 #include "agent.h"
 
-#include <errno.h>
+#include <fcntl.h>
 #include <spawn.h>
+#include <string.h>
 #include <sys/mount.h>
+#include <sys/random.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-#include "crypt.h"
+#include "guest/channel/scope.h"
+#include "guest/system/mapper.h"
 
 #define DISK "/dev/vdb"
 #define VOLUME "/dev/scratch"
 #define MKFS "/sbin/mkfs.ext4"
+#define KEY_BYTES 64 /* two keys for AES-256 */
+
+/* Only the guest's kernel keeps the key. The disk has no header that could choose the cipher. */
+static bool encrypt_disk(void)
+{
+    AUTO_CLOSE int fd = open(DISK, O_RDONLY | O_CLOEXEC);
+    off_t bytes = fd < 0 ? -1 : lseek(fd, 0, SEEK_END);
+    unsigned char key[KEY_BYTES];
+    if (bytes < 0 || getrandom(key, sizeof key, 0) != sizeof key)
+        return false;
+    char hex[2 * sizeof key + 1];
+    put_hex(hex, key, sizeof key);
+    /* Encrypting in the writer's own thread, a page at a time, is the fastest on a virtual disk. */
+    AUTO_FREE char *parameters =
+        format_text("aes-xts-plain64 %s 0 " DISK " 0 4 sector_size:4096 iv_large_sectors "
+                    "no_read_workqueue no_write_workqueue",
+                    hex);
+    explicit_bzero(key, sizeof key);
+    explicit_bzero(hex, sizeof hex);
+    dev_t device;
+    return map_device("crypt", bytes, 0, parameters, &device) &&
+           mknod(VOLUME, S_IFBLK | 0600, device) == 0;
+}
 
 void open_scratch(void)
 {
     load_modules("disk");
     load_modules("scratch");
-    if (!crypt_map(DISK, VOLUME))
+    if (!encrypt_disk())
         fail("can't encrypt the scratch disk: %m");
 }
 

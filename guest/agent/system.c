@@ -31,12 +31,6 @@ void fail(const char *format, ...)
     _exit(1);
 }
 
-bool write_text(const char *path, const char *text)
-{
-    AUTO_CLOSE int fd = open(path, O_WRONLY | O_CLOEXEC);
-    return fd >= 0 && write_all(fd, text, strlen(text));
-}
-
 const char *read_text(const char *path, char *text, size_t size)
 {
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);

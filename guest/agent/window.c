@@ -7,8 +7,8 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "guest/channel/modules.h"
 #include "guest/channel/scope.h"
+#include "guest/system/modules.h"
 
 #define DISK "vda"
 #define LARGE ((size_t)64 * 1024)

@@ -94,9 +94,24 @@ bool write_all(int fd, const void *data, size_t size)
     return true;
 }
 
+bool write_text(const char *path, const char *text)
+{
+    AUTO_CLOSE int fd = open(path, O_WRONLY | O_CLOEXEC);
+    return fd >= 0 && write_all(fd, text, strlen(text));
+}
+
 void set_nonblocking(int fd)
 {
     fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
+}
+
+void place_fds(int *sources, size_t count)
+{
+    /* Out of the way first, since one may have the number that another is to get. */
+    for (size_t fd = 0; fd < count; fd++)
+        sources[fd] = fcntl(sources[fd], F_DUPFD_CLOEXEC, count);
+    for (size_t fd = 0; fd < count; fd++)
+        dup2(sources[fd], (int)fd);
 }
 
 static int unix_socket(const char *path, struct sockaddr_un *address)
@@ -126,6 +141,43 @@ int unix_connect(const char *path)
     if (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof address))
         return -1;
     return steal_fd(&fd);
+}
+
+union room {
+    struct cmsghdr header;
+    char bytes[CMSG_SPACE(MAX_PASSED_FDS * sizeof(int))];
+};
+
+bool send_fds(int socket, const int *fds, size_t count)
+{
+    union room room = {.bytes = {0}};
+    struct msghdr message = {.msg_iov = &(struct iovec){"", 1}, .msg_iovlen = 1};
+    if (count > 0) {
+        message.msg_control = &room;
+        message.msg_controllen = CMSG_SPACE(count * sizeof *fds);
+        room.header = (struct cmsghdr){.cmsg_len = CMSG_LEN(count * sizeof *fds),
+                                       .cmsg_level = SOL_SOCKET,
+                                       .cmsg_type = SCM_RIGHTS};
+        memcpy(CMSG_DATA(&room.header), fds, count * sizeof *fds);
+    }
+    return sendmsg(socket, &message, MSG_NOSIGNAL) == 1;
+}
+
+bool receive_fds(int socket, int *fds, size_t count)
+{
+    union room room = {.bytes = {0}};
+    char byte;
+    struct msghdr message = {.msg_iov = &(struct iovec){&byte, 1},
+                             .msg_iovlen = 1,
+                             .msg_control = &room,
+                             .msg_controllen = sizeof room};
+    ssize_t got;
+    while ((got = recvmsg(socket, &message, MSG_CMSG_CLOEXEC)) < 0 && errno == EINTR) {
+    }
+    if (got != 1 || room.header.cmsg_len != CMSG_LEN(count * sizeof *fds))
+        return false;
+    memcpy(fds, CMSG_DATA(&room.header), count * sizeof *fds);
+    return true;
 }
 
 char *format_text(const char *format, ...)

@@ -27,11 +27,20 @@ bool buffer_flush(struct buffer *buffer, int fd);
 
 bool read_all(int fd, void *data, size_t size);
 bool write_all(int fd, const void *data, size_t size);
+/* Writes to a file that exists, such as a setting of the kernel's. */
+bool write_text(const char *path, const char *text);
 void set_nonblocking(int fd);
+/* Before an exec: makes `sources` the descriptors 0, 1 and so on. */
+void place_fds(int *sources, size_t count);
 
 /* Each returns a descriptor, or -1 with errno set. */
 int unix_listen(const char *path);
 int unix_connect(const char *path);
+
+#define MAX_PASSED_FDS 2
+/* Receiving is true if exactly `count` came. */
+bool send_fds(int socket, const int *fds, size_t count);
+bool receive_fds(int socket, int *fds, size_t count);
 
 /* For free(). */
 __attribute__((format(printf, 1, 2))) char *format_text(const char *format, ...);

@@ -4,30 +4,21 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <linux/dm-ioctl.h>
-#include <stddef.h>
-#include <stdio.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/random.h>
 #include <sys/sysinfo.h>
 #include <sys/sysmacros.h>
 
 #include "guest/channel/scope.h"
+#include "guest/system/mapper.h"
 
-#define SECTOR 512
 #define BLOCK 4096
 #define MIB ((uint64_t)1024 * 1024)
-#define KEY_SIZE 16
+#define SCRATCH_KEY_BYTES 16
 #define INTEGRITY_OVERHEAD (8 * MIB)
 /* Kept from scratch in memory, for age and tar to send the results with. */
 #define RESERVED_MEMORY (32 * MIB)
-
-struct command {
-    struct dm_ioctl head;
-    struct dm_target_spec target;
-    char parameters[512];
-};
 
 static int kernel_log = -1;
 
@@ -44,34 +35,13 @@ int disk_open(size_t index)
     return fd;
 }
 
-static void send_command(unsigned long request, struct command *command, uint32_t flags, int number)
-{
-    AUTO_CLOSE int control = open("/dev/mapper/control", O_RDWR | O_CLOEXEC);
-    command->head = (struct dm_ioctl){.version = {DM_VERSION_MAJOR},
-                                      .data_size = sizeof *command,
-                                      .data_start = offsetof(struct command, target),
-                                      .target_count = request == DM_TABLE_LOAD,
-                                      .flags = flags | DM_SECURE_DATA_FLAG};
-    snprintf(command->head.name, sizeof command->head.name, "sealed%d", number);
-    must(ioctl(control, request, command) == 0, "map a disk");
-}
-
 /* Returns the new device's path, and wipes and frees `parameters`. */
 static char *map(const char *type, uint64_t bytes, uint32_t flags, char *parameters)
 {
-    static int count;
-    struct command command = {0};
-    send_command(DM_DEV_CREATE, &command, 0, ++count);
-    char *path = format_text("/dev/dm-%u", minor(command.head.dev));
-    command.target = (struct dm_target_spec){.length = bytes / SECTOR};
-    snprintf(command.target.target_type, sizeof command.target.target_type, "%s", type);
-    snprintf(command.parameters, sizeof command.parameters, "%s", parameters);
-    send_command(DM_TABLE_LOAD, &command, flags, count);
-    explicit_bzero(&command, sizeof command);
-    explicit_bzero(parameters, strlen(parameters));
+    dev_t device;
+    must(map_device(type, bytes, flags, parameters, &device), "map a disk");
     free(parameters);
-    send_command(DM_DEV_SUSPEND, &command, 0, count);
-    return path;
+    return format_text("/dev/dm-%u", minor(device));
 }
 
 /* A script may take a failed read for the end of a file, so a bad block halts the guest. */
@@ -101,8 +71,8 @@ static char *map_scratch(size_t index)
     AUTO_FREE char *tagged =
         map("integrity", bytes, 0,
             format_text("%s 0 32 D 3 block_size:%d journal_sectors:1024 fix_padding", disk, BLOCK));
-    unsigned char key[KEY_SIZE];
-    char hex[2 * KEY_SIZE + 1];
+    unsigned char key[SCRATCH_KEY_BYTES];
+    char hex[2 * sizeof key + 1];
     must(getrandom(key, sizeof key, 0) == sizeof key, "make a key");
     put_hex(hex, key, sizeof key);
     char *device =

@@ -50,6 +50,8 @@ void unpack_part(const struct manifest *manifest, size_t index, struct bytes key
     if (scratch_is_full())
         give_up("the inputs don't fit in scratch; raise --mem, or --tmp for a bundle with "
                 "--disk-scratch");
+    if (watch_shortage())
+        give_up("memory ran out while part-%zu was unpacked; raise --mem", index);
     give_up("part-%zu of the bundle is not what the manifest names", index);
 }
 

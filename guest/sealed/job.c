@@ -30,7 +30,7 @@ static void set_nodes(const struct manifest *manifest)
     static char addresses[MAX_NODES * (INET_ADDRSTRLEN + 1)];
     for (int rank = 0, size = 0; rank < manifest->nodes; rank++)
         size += sprintf(addresses + size, "%s%s", rank ? " " : "",
-                        inet_ntoa((struct in_addr){htonl(FIRST_NODE_ADDRESS + rank)}));
+                        inet_ntoa((struct in_addr){htonl(MESH_FIRST_ADDRESS + rank)}));
     AUTO_FREE char *count = format_text("%d", manifest->nodes),
                    *own = format_text("%d", manifest->rank);
     setenv("SLURM_JOB_NUM_NODES", count, 1);
@@ -38,7 +38,7 @@ static void set_nodes(const struct manifest *manifest)
     setenv("SLURM_TEE_NODES", manifest->nodes > 1 ? addresses : "127.0.0.1", 1);
 }
 
-static void set_environment(json_t *variables, const struct manifest *manifest)
+static void set_environment(json_t *variables, const struct manifest *manifest, bool emulated)
 {
     char number[24];
     clearenv();
@@ -56,26 +56,27 @@ static void set_environment(json_t *variables, const struct manifest *manifest)
     for (void *at = json_object_iter(variables); at; at = json_object_iter_next(variables, at))
         if (json_is_string(json_object_iter_value(at)))
             setenv(json_object_iter_key(at), json_string_value(json_object_iter_value(at)), 1);
+    setenv("SLURM_TEE_PROTECTION", emulated ? "emulated" : "sev-snp", 1);
 }
 
 static bool drop_rights(void)
 {
     /* When memory runs out, the job goes first, and its results can still be sent. */
-    AUTO_CLOSE int score = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
-    return write_all(score, "1000", 4) && setsid() > 0 && chroot("jail") == 0 &&
+    return write_text("/proc/self/oom_score_adj", "1000") && setsid() > 0 && chroot("jail") == 0 &&
            chdir("/work") == 0 && setgroups(0, NULL) == 0 && setgid(JOB_USER) == 0 &&
            setuid(JOB_USER) == 0 && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
            setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}) == 0;
 }
 
-static _Noreturn void become_job(const json_t *settings, const struct manifest *manifest)
+static _Noreturn void become_job(const json_t *settings, const struct manifest *manifest,
+                                 bool emulated)
 {
     const json_t *arguments = json_object_get(settings, "arguments");
     const char **argv = or_abort(calloc(json_array_size(arguments) + 2, sizeof *argv));
     argv[0] = SCRIPT;
     for (size_t i = 0; i < json_array_size(arguments); i++)
         argv[i + 1] = json_string_value(json_array_get(arguments, i));
-    set_environment(json_object_get(settings, "environment"), manifest);
+    set_environment(json_object_get(settings, "environment"), manifest, emulated);
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
@@ -83,9 +84,12 @@ static _Noreturn void become_job(const json_t *settings, const struct manifest *
     if (open_as(STDIN_FILENO, "/dev/null", O_RDONLY) &&
         open_as(STDOUT_FILENO, "scratch/out/stdout", O_WRONLY | O_CREAT | O_APPEND) &&
         open_as(STDERR_FILENO, "scratch/out/stderr", O_WRONLY | O_CREAT | O_APPEND) &&
-        close_range(STDERR_FILENO + 1, ~0U, 0) == 0 && drop_rights())
+        close_range(STDERR_FILENO + 1, ~0U, 0) == 0 && drop_rights()) {
         execv(SCRIPT, (char *const *)argv);
-    perror("tee: can't run the script; is its interpreter in the image?");
+        perror("tee: can't run the script; is its interpreter in the image?");
+    } else {
+        perror("tee: can't confine the job");
+    }
     _exit(127);
 }
 
@@ -99,7 +103,7 @@ static bool has_ended(pid_t job, int children, int *status)
     return false;
 }
 
-int job_run(const json_t *settings, const struct manifest *manifest)
+int job_run(const json_t *settings, const struct manifest *manifest, bool emulated)
 {
     sigset_t child_signal;
     sigemptyset(&child_signal);
@@ -109,7 +113,7 @@ int job_run(const json_t *settings, const struct manifest *manifest)
     pid_t job = children < 0 ? -1 : fork();
     must(job >= 0, "start the job");
     if (job == 0)
-        become_job(settings, manifest);
+        become_job(settings, manifest, emulated);
     port_send(MESSAGE_RUNNING, NULL, 0);
 
     int status;

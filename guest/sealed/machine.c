@@ -11,8 +11,8 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
-#include "guest/channel/modules.h"
 #include "guest/channel/scope.h"
+#include "guest/system/modules.h"
 
 #define MAX_OPEN_FILES (1024 * 1024)
 #define REPORT_IN_RESPONSE 32
@@ -21,6 +21,12 @@
 static bool has_secure_processor(void)
 {
     return access("/sys/devices/platform/sev-guest", F_OK) == 0;
+}
+
+static void set_kernel(const char *path, const char *value)
+{
+    if (!write_text(path, value))
+        give_up("can't set %s: %s", path, strerror(errno));
 }
 
 void load_modules(const char *group)
@@ -45,7 +51,7 @@ static int open_port(void)
     }
 }
 
-int machine_start(void)
+void machine_start(void)
 {
     must(mount("dev", "/dev", "devtmpfs", MS_NOSUID, NULL) == 0 &&
              mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV, NULL) == 0 &&
@@ -54,16 +60,14 @@ int machine_start(void)
     /* There is no console, so the standard descriptors may be closed. */
     for (int fd = 0; fd <= STDERR_FILENO; fd++)
         dup2(open("/dev/null", O_RDWR), fd);
-    put_file("/proc/sys/kernel/modprobe", "\n");
+    set_kernel("/proc/sys/kernel/modprobe", "\n");
     load_modules("port");
-    int port = open_port();
-    port_use(port);
+    port_use(open_port());
     load_modules("base");
     if (has_secure_processor())
         load_modules("snp");
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){MAX_OPEN_FILES, MAX_OPEN_FILES});
     network_loopback();
-    return port;
 }
 
 bool machine_report(const unsigned char *report_data, unsigned char *report)
@@ -109,5 +113,5 @@ void machine_lock(void)
     if (has_secure_processor())
         must(syscall(SYS_delete_module, "sev_guest", O_NONBLOCK) == 0, "unload the report driver");
     for (size_t i = 0; i < COUNT_OF(settings); i++)
-        put_file(settings[i][0], settings[i][1]);
+        set_kernel(settings[i][0], settings[i][1]);
 }

@@ -17,7 +17,7 @@ int main(void)
     }
     umask(022);
     signal(SIGPIPE, SIG_IGN);
-    port_use(machine_start());
+    machine_start();
 
     static struct manifest manifest;
     struct signer signer = new_signer();
@@ -42,7 +42,7 @@ int main(void)
             explicit_bzero(keys[i].data, keys[i].size);
 
     jail_build();
-    int status = job_run(settings, &manifest);
+    int status = job_run(settings, &manifest, signer.report.emulated);
     jail_unlink_inputs();
     send_results(&manifest, &signer, peers, status);
     port_linger();

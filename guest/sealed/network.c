@@ -13,13 +13,9 @@
 #include <stdio.h>
 #include <sys/mount.h>
 
-#include "guest/agent/mesh.h"
-#include "guest/channel/interface.h"
 #include "guest/channel/scope.h"
-
-/* As in prolog-epilog/sev/domain.h. */
-#define GATEWAY (198U << 24 | 18U << 16 | 2U)
-#define TUNNEL_PORT 51820
+#include "guest/system/interface.h"
+#include "guest/system/mesh.h"
 
 void network_loopback(void)
 {
@@ -31,7 +27,7 @@ json_t *network_make_key(void)
     uint8_t key[KEY_SIZE];
     char hex[2 * KEY_SIZE + 1];
     load_modules("mesh");
-    must(mesh_create(TUNNEL_PORT, key), "start WireGuard");
+    must(mesh_create(MESH_PORT, key), "start WireGuard");
     put_hex(hex, key, sizeof key);
     return json_string(hex);
 }
@@ -39,7 +35,7 @@ json_t *network_make_key(void)
 /* The key is the broker's word. The endpoint is the host's, and a false one only loses packets. */
 static void add_peer(size_t rank, const json_t *key, json_t *endpoint)
 {
-    struct peer peer = {.address.s_addr = htonl(FIRST_NODE_ADDRESS + rank)};
+    struct peer peer = {.address.s_addr = htonl(MESH_FIRST_ADDRESS + rank)};
     const char *address;
     int port;
     size_t size = 0;
@@ -76,8 +72,8 @@ static void take_tunnel_away(void)
 
 void network_join(const struct manifest *manifest, const json_t *keys)
 {
-    uint32_t own = FIRST_NODE_ADDRESS + manifest->rank;
-    must(card_up(own, GATEWAY), "set up the network");
+    uint32_t own = MESH_FIRST_ADDRESS + manifest->rank;
+    must(card_up(own, ntohl(inet_addr(GUEST_GATEWAY))), "set up the network");
     for (int rank = 0; rank < manifest->nodes; rank++)
         if (rank != manifest->rank)
             add_peer(rank, json_array_get(keys, rank), json_array_get(manifest->endpoints, rank));

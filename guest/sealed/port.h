@@ -10,6 +10,7 @@
 
 #define SEALED_PORT "tee.sealed"
 #define MAX_MESSAGE ((size_t)1024 * 1024)
+#define MAX_PARTS 18 /* of a bundle, each a disk; as in manifest.py */
 
 enum message {
     /* The guest sends these, and the host answers with the same type. */

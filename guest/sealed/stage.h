@@ -17,12 +17,11 @@
 #include <sys/types.h>
 
 #include "guest/channel/io.h"
+#include "guest/system/addresses.h"
 #include "port.h"
 
 #define JOB_USER 1000
-#define FIRST_NODE_ADDRESS (198U << 24 | 19U << 16 | 1U)
 #define MAX_NODES 256
-#define MAX_PARTS 18
 #define DIGEST_SIZE 32
 #define HEX_DIGEST_SIZE (2 * DIGEST_SIZE + 1)
 
@@ -99,7 +98,7 @@ void jail_build(void);
 void jail_unlink_inputs(void);
 
 /* job.c: runs the script, and returns its wait status once no other process is left. */
-int job_run(const json_t *settings, const struct manifest *manifest);
+int job_run(const json_t *settings, const struct manifest *manifest, bool emulated);
 
 /* watch.c */
 #define SCRATCH_FAULT "a block of scratch was changed, or the node's disk is faulty"
@@ -134,8 +133,7 @@ bool tool_succeeded(pid_t tool);
 void make_pipe(int ends[2]);
 
 /* machine.c, disks.c and network.c: all that needs the guest's own kernel. */
-/* Returns the port. */
-int machine_start(void);
+void machine_start(void);
 /* False if there is no secure processor. */
 bool machine_report(const unsigned char *report_data, unsigned char *report);
 /* What a verifier needs to compute the measurement. */

@@ -36,10 +36,8 @@ pid_t start_tool(const char *const *argv, int input, int output, int extra)
     if (child == 0) {
         int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
         for (size_t fd = 0; fd < COUNT_OF(sources); fd++)
-            sources[fd] =
-                fcntl(sources[fd] < 0 ? nothing : sources[fd], F_DUPFD_CLOEXEC, COUNT_OF(sources));
-        for (size_t fd = 0; fd < COUNT_OF(sources); fd++)
-            dup2(sources[fd], (int)fd);
+            sources[fd] = sources[fd] < 0 ? nothing : sources[fd];
+        place_fds(sources, COUNT_OF(sources));
         execve(argv[0], (char *const *)argv, (char *[]){NULL});
         _exit(127);
     }

@@ -47,8 +47,7 @@ char **cgroup_folders(const char *root, const char *membership, const char *job_
 static bool write_setting(const char *folder, const char *name, const char *text)
 {
     g_autofree char *path = g_build_filename(folder, name, NULL);
-    AUTO_CLOSE int fd = open(path, O_WRONLY | O_CLOEXEC);
-    return fd >= 0 && write_all(fd, text, strlen(text));
+    return write_text(path, text);
 }
 
 /* A new cpuset of cgroup v1 is empty, and takes no process. */

@@ -32,8 +32,8 @@ static bool enter_cgroup(struct job *job, GError **error)
     /* slurmstepd may be bound to other CPUs than the job's, and is shielded from the OOM killer. */
     cpu_set_t all[CPU_MASK_BITS / CPU_SETSIZE];
     memset(all, 0xff, sizeof all);
-    AUTO_CLOSE int shield = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
-    return (sched_setaffinity(0, sizeof all, all) == 0 && write_all(shield, "0", 1)) ||
+    return (sched_setaffinity(0, sizeof all, all) == 0 &&
+            write_text("/proc/self/oom_score_adj", "0")) ||
            fail_errno(error, "can't leave slurmstepd's settings behind");
 }
 
@@ -42,10 +42,7 @@ static _Noreturn void become_supervisor(const struct job *job, int lock, int lis
     AUTO_CLOSE int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
     int sources[] = {nothing, nothing, nothing, lock, listener};
     G_STATIC_ASSERT(SUPERVISOR_LOCK_FD == 3 && SUPERVISOR_SOCKET_FD == 4);
-    for (size_t fd = 0; fd < COUNT_OF(sources); fd++)
-        sources[fd] = fcntl(sources[fd], F_DUPFD_CLOEXEC, COUNT_OF(sources));
-    for (size_t fd = 0; fd < COUNT_OF(sources); fd++)
-        dup2(sources[fd], (int)fd);
+    place_fds(sources, COUNT_OF(sources));
     setsid();
     if (chdir("/") == 0)
         execve(SUPERVISOR, (char *[]){SUPERVISOR, job->id, NULL}, (char *[]){NULL});

@@ -8,7 +8,6 @@
 #include "guest/channel/scope.h"
 #include "prolog-epilog/sev/sev.h"
 
-#define MAX_DISKS 18
 #define FIRST_SLOT 4
 
 struct carrier_request {
@@ -18,12 +17,12 @@ struct carrier_request {
 
 union descriptors {
     struct cmsghdr header;
-    char room[CMSG_SPACE(MAX_DISKS * sizeof(int))];
+    char room[CMSG_SPACE(MAX_PARTS * sizeof(int))];
 };
 
 static struct {
     int connection;
-    int disks[MAX_DISKS];
+    int disks[MAX_PARTS];
     size_t disk_count;
 } carrier;
 
@@ -39,7 +38,7 @@ static bool receive_request(struct carrier_request *request)
     if (recvmsg(carrier.connection, &message, MSG_CMSG_CLOEXEC) != sizeof *request ||
         (message.msg_flags & MSG_CTRUNC) || control.header.cmsg_type != SCM_RIGHTS)
         return false;
-    carrier.disk_count = MIN((control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int), MAX_DISKS);
+    carrier.disk_count = MIN((control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int), MAX_PARTS);
     memcpy(carrier.disks, CMSG_DATA(&control.header), carrier.disk_count * sizeof(int));
     for (size_t i = 0; i < carrier.disk_count; i++) {
         struct stat file;

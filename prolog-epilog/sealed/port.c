@@ -71,19 +71,8 @@ static bool meet_peers(const struct part_context *context, struct buffer *peers,
 /* The port, then a line for each other node. */
 static bool hand_over(int listener, int port, const struct frame *peers)
 {
-    union {
-        struct cmsghdr header;
-        char room[CMSG_SPACE(sizeof port)];
-    } control = {.header = {.cmsg_len = CMSG_LEN(sizeof port),
-                            .cmsg_level = SOL_SOCKET,
-                            .cmsg_type = SCM_RIGHTS}};
-    memcpy(CMSG_DATA(&control.header), &port, sizeof port);
-    struct msghdr message = {.msg_iov = &(struct iovec){"", 1},
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = sizeof control};
     AUTO_CLOSE int connection = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
-    bool sent = sendmsg(connection, &message, 0) == 1;
+    bool sent = send_fds(connection, &port, 1);
     for (const char *peer = NULL; peers->size && (peer = field_get(peers, "peer", peer));)
         sent = sent && write_all(connection, peer, strlen(peer)) && write_all(connection, "\n", 1);
     return sent;

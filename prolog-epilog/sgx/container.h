@@ -48,9 +48,7 @@ static inline bool is_whole_job(uint32_t step)
 
 /* In the order in which a task joins them. */
 enum { USER_NAMESPACE, MOUNT_NAMESPACE, NAMESPACES };
+_Static_assert(NAMESPACES <= MAX_PASSED_FDS, "they travel in one message");
 
 /* Moves this process to new ones, in which it has these ids. */
 bool make_namespaces(uid_t user, gid_t group);
-/* Passes up to NAMESPACES descriptors. Receiving is true if exactly `count` came. */
-bool send_fds(int socket, const int *fds, size_t count);
-bool receive_fds(int socket, int *fds, size_t count);

@@ -14,11 +14,10 @@
 
 #define EPYC_MILAN 0xa00f11
 
-int machine_start(void)
+void machine_start(void)
 {
     port_use(STDIN_FILENO);
     must(mount("vmstat", "/proc/vmstat", NULL, MS_BIND, NULL) == 0, "mount the counters");
-    return STDIN_FILENO;
 }
 
 bool machine_report(const unsigned char *report_data, unsigned char *report)

@@ -59,6 +59,16 @@ def _exchange(first: Path, second: Path) -> bool:
     return bool(renameat2(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE) == 0)
 
 
+def _replace_in_two_steps(new: Path, output: Path, aside: Path) -> None:
+    try:
+        if output.exists():
+            output.rename(aside)
+        new.rename(output)
+    finally:
+        if aside.exists() and not output.exists():
+            aside.rename(output)
+
+
 def replaceable(output: Path, own: set[str]) -> Path:
     output = output.resolve()
     if output.exists() and (others := set(os.listdir(output)) - own):
@@ -84,9 +94,7 @@ def publish(files: dict[str, bytes], output: Path) -> None:
                     os.fsync(file.fileno())
             if not _exchange(new, output):
                 # There is no image yet, or the file system is one that can't swap, such as NFS.
-                if output.exists():
-                    output.rename(Path(scratch, "old"))
-                new.rename(output)
+                _replace_in_two_steps(new, output, Path(scratch, "old"))
     finally:
         os.umask(umask)
 

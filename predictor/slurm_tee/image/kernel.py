@@ -25,8 +25,8 @@ def _tool(*argv: str | Path, cwd: str | None = None) -> str:
     return done.stdout
 
 
-def _too_old(release: str) -> bool:
-    return tuple(map(int, re.findall(r"\d+", release)[:2])) < OLDEST
+def _too_old(release: str, oldest: tuple[int, int] = OLDEST) -> bool:
+    return tuple(map(int, re.findall(r"\d+", release)[:2])) < oldest
 
 
 def _current_package(flavour: str) -> str:
@@ -60,7 +60,7 @@ def _module_name(file: str) -> str:
 class Kernel:
     """A kernel package, unpacked in a folder."""
 
-    def __init__(self, package: Path, folder: Path) -> None:
+    def __init__(self, package: Path, folder: Path, oldest: tuple[int, int] = OLDEST) -> None:
         _tool("dpkg-deb", "--extract", package.resolve(strict=True), folder)
         images = list(folder.glob("boot/vmlinuz-*"))
         lists = list(folder.glob("**/lib/modules/*/modules.builtin"))
@@ -71,9 +71,9 @@ class Kernel:
             )
         self.image = images[0]
         self.release = lists[0].parent.name
-        if _too_old(self.release):
-            oldest = ".".join(map(str, OLDEST))
-            raise UserError(f"{package} holds Linux {self.release}; guests need {oldest} or later")
+        if _too_old(self.release, oldest):
+            wanted = ".".join(map(str, oldest))
+            raise UserError(f"{package} holds Linux {self.release}; guests need {wanted} or later")
         self._built_in = set(map(_module_name, lists[0].read_text().split()))
         self._needs_signatures = any(
             "CONFIG_MODULE_SIG_FORCE=y" in file.read_text() for file in folder.glob("boot/config-*")

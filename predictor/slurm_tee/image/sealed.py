@@ -34,7 +34,7 @@ CMDLINE = (
     # 32 MiB of bounce buffers. The rest skips slow probes.
     "swiotlb=16384,force cryptomgr.notests no_timer_check rcupdate.rcu_expedited=1"
 )
-_SHARED = ("interface", "io", "modules")
+_SOURCES = ("guest/sealed/*.c", "guest/system/*.c", "guest/channel/io.c")
 _REMEDY = "install the packages that docs/sealed.md lists for the system image"
 
 
@@ -51,12 +51,11 @@ def _run(*argv: str | Path, cwd: Path | None = None) -> str:
 
 
 def _compile(source: Path, program: Path) -> None:
-    sources = sorted(str(file.relative_to(source)) for file in source.glob("guest/sealed/*.c"))
-    if not sources:
+    if not (source / "guest/sealed").is_dir():
         raise UserError(f"{source} has no guest/sealed; name slurm-tee's sources with --source")
     flags = ["-std=gnu11", "-O2", "-s", "-D_GNU_SOURCE", "-D_FORTIFY_SOURCE=2", "-I."]
     flags += ["-fstack-protector-strong", "-Wl,-z,relro"]
-    sources += ["guest/agent/mesh.c", *(f"guest/channel/{name}.c" for name in _SHARED)]
+    sources = sorted(str(file.relative_to(source)) for at in _SOURCES for file in source.glob(at))
     _run("gcc", *flags, *sources, *LIBRARIES, "-o", program, cwd=source)
 
 
@@ -83,8 +82,6 @@ def _entries(files: dict[str, bytes]) -> Iterator[cpio.Entry]:
 
 
 def _module_files(linux: kernel.Kernel) -> dict[str, bytes]:
-    if tuple(map(int, re.findall(r"\d+", linux.release)[:2])) < OLDEST:
-        raise UserError(f"sealed guests need Linux 6.12 or later, and this is {linux.release}")
     always = linux.modules([*MODULES["port"], *MODULES["base"]])
     files: dict[str, bytes] = {}
     for group, names in MODULES.items():
@@ -105,7 +102,7 @@ def build_system(package: Path | None, firmware: Path | None, source: Path, outp
         _compile(source, init)
         copied = [*PROGRAMS, *_libraries(init, *PROGRAMS)]
         package = package or kernel.download(Path(scratch))
-        linux = kernel.Kernel(package, Path(scratch, "tree"))
+        linux = kernel.Kernel(package, Path(scratch, "tree"), OLDEST)
         files = {file.lstrip("/"): Path(file).read_bytes() for file in copied}
         files |= {"init": init.read_bytes()} | _module_files(linux)
         image = {

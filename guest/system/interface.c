@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <sys/ioctl.h>
 
-#include "scope.h"
+#include "guest/channel/scope.h"
 
 static struct sockaddr address_of(uint32_t number)
 {

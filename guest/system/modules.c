@@ -4,8 +4,8 @@
 #include <glob.h>
 #include <sys/syscall.h>
 
-#include "io.h"
-#include "scope.h"
+#include "guest/channel/io.h"
+#include "guest/channel/scope.h"
 
 char *insert_modules(const char *pattern)
 {
