@@ -60,7 +60,7 @@ static void restate_memory(const struct frame *setup, const char *name)
         setenv(name, text, 1);
 }
 
-static void set_environment(const struct frame *setup, char **env, bool private_tmp)
+static void set_environment(const struct frame *setup, char **env)
 {
     environ = env;
     unsetenv(ENV_GUEST_FOLDER);
@@ -70,22 +70,27 @@ static void set_environment(const struct frame *setup, char **env, bool private_
         AUTO_FREE char *pid = format_text("%d", getpid());
         setenv("SLURM_TASK_PID", pid, 1);
     }
-    const char *tmp = getenv("TMPDIR");
-    if (!private_tmp && (!tmp || strcmp(tmp, "/tmp") == 0))
-        setenv("TMPDIR", PRIVATE_TMP, 1);
 }
 
-/* slurmstepd makes TMPDIR, but on the host. */
-static void make_tmpdir(void)
+static void make_folders(const char *folder)
 {
-    const char *tmp = getenv("TMPDIR");
-    AUTO_FREE char *path = format_text("%s/", tmp ? tmp : "");
-    if (strncmp(path, "/tmp/", strlen("/tmp/")) != 0 &&
-        strncmp(path, "/dev/shm/", strlen("/dev/shm/")) != 0)
-        return;
+    AUTO_FREE char *path = format_text("%s/", folder);
     for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
         *slash = '\0';
         mkdir(path, 0700);
+    }
+}
+
+static void choose_tmpdir(bool private_tmp)
+{
+    const char *tmp = getenv("TMPDIR");
+    if (!private_tmp && (!tmp || is_within(tmp, "/tmp"))) {
+        setenv("TMPDIR", PRIVATE_TMP, 1);
+    } else if (tmp && is_private_path(tmp, "")) {
+        /* slurmstepd makes it too, and falls back in the same way, but on the host. */
+        make_folders(tmp);
+        if (access(tmp, W_OK))
+            setenv("TMPDIR", "/tmp", 1);
     }
 }
 
@@ -109,8 +114,8 @@ void become_task(const struct frame *setup, struct exec_request *request, bool p
     if (resident->rlim_cur != RLIM_INFINITY && resident->rlim_cur > own)
         resident->rlim_cur = own;
     become_user(setup_number(setup, "uid"), request);
-    set_environment(setup, request->env, private_tmp);
-    make_tmpdir();
+    set_environment(setup, request->env);
+    choose_tmpdir(private_tmp);
     if (chdir(request->folder))
         give_up("enter", request->folder);
     request->argv[0] = find_program(request->argv[0], request->folder);

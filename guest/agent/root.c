@@ -43,9 +43,11 @@ static void furnish_dev(void)
     mount_new("tmpfs", OWN_DIR, MS_NODEV, "mode=755");
     AUTO_CLOSE int program = open("/init", O_RDONLY | O_CLOEXEC);
     AUTO_CLOSE int copy = open(STAND_IN, O_WRONLY | O_CREAT | O_CLOEXEC, 0755);
-    if (sendfile(copy, program, NULL, MAX_REQUEST) <= 0 || chmod("/dev/fuse", 0666) ||
-        symlink("/proc/self/fd", "/dev/fd") || symlink("/proc/self/fd/0", "/dev/stdin") ||
-        symlink("/proc/self/fd/1", "/dev/stdout") || symlink("/proc/self/fd/2", "/dev/stderr"))
+    struct stat file;
+    if (fstat(program, &file) || sendfile(copy, program, NULL, file.st_size) != file.st_size ||
+        chmod("/dev/fuse", 0666) || symlink("/proc/self/fd", "/dev/fd") ||
+        symlink("/proc/self/fd/0", "/dev/stdin") || symlink("/proc/self/fd/1", "/dev/stdout") ||
+        symlink("/proc/self/fd/2", "/dev/stderr"))
         fail("can't set up /dev: %m");
 }
 

@@ -33,7 +33,8 @@ static void prepare(uint32_t session, const struct exec_request *request, struct
     job.started = true;
     job.private_tmp = show_host_tmp(job.setup, request);
     if (!job.private_tmp)
-        add_line(notice, "the job's folder is /tmp, so /tmp is the host's; $TMPDIR is private");
+        add_line(notice,
+                 "the job's folder is /tmp, so /tmp is the host's; " PRIVATE_TMP " is private");
 }
 
 static void become(uint32_t session, struct exec_request *request)

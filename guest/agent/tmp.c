@@ -50,14 +50,23 @@ static void show_as_mount(const char *view, const char *name)
         mount_bind(source, target);
 }
 
+static bool is_same_file(const char *one, const char *other)
+{
+    struct stat first, second;
+    return stat(one, &first) == 0 && stat(other, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
 /* Many sites' prologs make an empty folder under /tmp for each job, and point TMPDIR at it. */
 static void cover_tmpdir(const struct exec_request *request)
 {
     char *const *variable = request->env;
     while (*variable && strncmp(*variable, "TMPDIR=/tmp/", strlen("TMPDIR=/tmp/")) != 0)
         variable++;
-    const char *path = *variable ? *variable + strlen("TMPDIR=") : request->folder;
-    DIR *folder = strcmp(path, request->folder) != 0 ? opendir(path) : NULL;
+    if (!*variable)
+        return;
+    const char *path = *variable + strlen("TMPDIR=");
+    DIR *folder = is_same_file(path, request->folder) ? NULL : opendir(path);
     if (!folder)
         return;
     int entries = 0;

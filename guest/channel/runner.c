@@ -102,12 +102,14 @@ static _Noreturn void run_child(const struct runner *runner, const struct sessio
     _exit(1);
 }
 
-static void send_notice(struct runner *runner, const struct session *session, struct buffer *notice)
+static void send_notice(struct runner *runner, struct session *session, struct buffer *notice)
 {
     if (buffer_size(notice) > 0 && session->terminal)
         buffer_append(notice, "\r", 1);
     if (buffer_size(notice) > 0)
         frame_put(&runner->out, FRAME_STDERR, session->id, notice->data, buffer_size(notice));
+    /* The relay gives credit back for these bytes too. A last notice may overdraw it. */
+    session->credit[FRAME_STDERR] -= buffer_size(notice);
     buffer_free(notice);
 }
 
