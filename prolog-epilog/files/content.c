@@ -97,6 +97,7 @@ ssize_t do_write(const struct call *call)
     g_autoptr(HandleRef) handle = handle_get(in->fh);
     if (!handle || in->size > call->payload_size || in->offset > INT64_MAX)
         return -EINVAL;
+    g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&handle->writing);
     /* fcntl() may have changed O_APPEND since the file was opened, and a mapped page has a place.
      */
     int flags = fcntl(handle->fd, F_GETFL);

@@ -54,7 +54,7 @@ struct node {
     struct identity identity;
     struct node *parent;
     char *name;
-    int folder_fd;   /* kept for recently used folders, or -1 */
+    int kept_fd;     /* for recently used folders and for pipes, or -1 */
     GSList *handles; /* of struct handle */
     struct stamp reported, opened;
     bool pinned;              /* see node_pin */
@@ -66,6 +66,7 @@ struct handle {
     uint64_t id, references;
     struct node *node;
     int fd;
+    GMutex writing; /* since a write may change O_APPEND */
 };
 
 /* Guards every field of nodes and handles that changes. */

@@ -18,6 +18,7 @@
 struct owner {
     uint64_t token, handle;
     int fd;
+    bool borrowed; /* `fd` is the handle's own open file */
 };
 
 struct locked_file {
@@ -66,8 +67,26 @@ static bool claim_if_shared_memory(const struct handle *handle, struct locked_fi
         return true;
     file->claim_fd = reopen(handle->fd);
     file->private_fd = memfd_create("locks", MFD_CLOEXEC);
-    return file->private_fd >= 0 &&
-           fcntl(file->claim_fd, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK}) == 0;
+    if (file->claim_fd < 0 || file->private_fd < 0) {
+        errno = ENOLCK;
+        return false;
+    }
+    /* Who can only read it need only keep writers away. */
+    bool reads = (fcntl(file->claim_fd, F_GETFL) & O_ACCMODE) == O_RDONLY;
+    return fcntl(file->claim_fd, F_OFD_SETLK,
+                 &(struct flock){.l_type = reads ? F_RDLCK : F_WRLCK}) == 0;
+}
+
+/* For a file whose mode no longer lets it be opened. Two owners would not see each other's locks.
+ */
+static int borrow(const struct handle *handle, const struct locked_file *file)
+{
+    for (const GSList *item = file->owners; item; item = item->next) {
+        const struct owner *owner = item->data;
+        if (owner->borrowed && owner->handle == handle->id)
+            return -1;
+    }
+    return fcntl(handle->fd, F_DUPFD_CLOEXEC, 0);
 }
 
 /* The descriptor that holds the owner's locks, or -1 with errno set. */
@@ -81,8 +100,9 @@ static int owner_fd(const struct handle *handle, uint64_t token)
         *file = (struct locked_file){.private_fd = -1, .claim_fd = -1};
         g_hash_table_insert(locks.files, handle->node, file);
         if (!claim_if_shared_memory(handle, file)) {
+            int cause = errno == EACCES ? EAGAIN : errno;
             g_hash_table_remove(locks.files, handle->node);
-            errno = EAGAIN;
+            errno = cause;
             return -1;
         }
     }
@@ -90,10 +110,15 @@ static int owner_fd(const struct handle *handle, uint64_t token)
         if (((struct owner *)item->data)->token == token)
             return ((struct owner *)item->data)->fd;
     int fd = reopen(file->private_fd >= 0 ? file->private_fd : handle->fd);
-    if (fd < 0)
+    bool borrowed = fd < 0 && errno == EACCES;
+    if (borrowed)
+        fd = borrow(handle, file);
+    if (fd < 0) {
+        errno = ENOLCK;
         return -1;
+    }
     struct owner *owner = g_new(struct owner, 1);
-    *owner = (struct owner){token, handle->id, fd};
+    *owner = (struct owner){token, handle->id, fd, borrowed};
     file->owners = g_slist_prepend(file->owners, owner);
     return fd;
 }
@@ -110,6 +135,8 @@ static void release(const struct node *node, const uint64_t *token, uint64_t han
             link = &(*link)->next;
             continue;
         }
+        if (owner->borrowed)
+            fcntl(owner->fd, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK});
         close(owner->fd);
         g_free(owner);
         *link = g_slist_delete_link(*link, *link);
