@@ -9,11 +9,28 @@
 #include "guest/channel/relay.h"
 #include "guest/channel/scope.h"
 
-/* The supervisor holds the lock until it has written down why it ends. */
-static void explain_loss(int job_folder)
+#define PATIENCE_MS 10000
+#define RETRY_US 5000
+
+/* The supervisor holds the lock until it has written down why it ends, and told the other nodes. */
+static bool await_supervisors_end(int job_folder)
 {
     AUTO_CLOSE int lock = openat(job_folder, JOB_LOCK, O_RDONLY | O_CLOEXEC);
-    flock(lock, LOCK_SH);
+    int64_t deadline_ms = monotonic_ms() + PATIENCE_MS;
+    while (flock(lock, LOCK_SH | LOCK_NB) && errno == EWOULDBLOCK) {
+        if (monotonic_ms() > deadline_ms && faccessat(job_folder, JOB_FAILURE, F_OK, 0))
+            return false;
+        usleep(RETRY_US);
+    }
+    return true;
+}
+
+static void explain_loss(int job_folder, const char *seen)
+{
+    if (!await_supervisors_end(job_folder)) {
+        fprintf(stderr, "tee: this task can't reach the job's guest: %s\n", seen);
+        return;
+    }
     char cause[2 * MAX_FACTS] = "";
     AUTO_CLOSE int failure = openat(job_folder, JOB_FAILURE, O_RDONLY | O_CLOEXEC);
     bool known = read(failure, cause, sizeof cause - 1) > 0;
@@ -56,6 +73,6 @@ int main(int argc, char **argv)
     AUTO_CLOSE int connection = unix_connect(socket);
     if (connection >= 0)
         relay_run(connection, &options);
-    explain_loss(job_folder);
+    explain_loss(job_folder, connection < 0 ? strerror(errno) : "its connection was closed");
     return 1;
 }

@@ -49,11 +49,18 @@ bool run_helper(char *const argv[], char *output, size_t size)
     while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
     }
     char complaint[MAX_COMPLAINT] = "";
-    if (pread(complaints, complaint, sizeof complaint - 1, 0) > 0 || status != 0)
-        slurm_error("tee: %s %s ended with status %d: %s", argv[0], argv[1], status, complaint);
+    if (pread(complaints, complaint, sizeof complaint - 1, 0) > 0 && status == 0)
+        slurm_error("tee: %s %s: %s", argv[0], argv[1], complaint);
+    if (status != 0)
+        slurm_error("tee: %s %s ended with %s %d: %s", argv[0], argv[1],
+                    WIFEXITED(status) ? "status" : "signal",
+                    WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status), complaint);
     if (status != 0 || !output)
         return status == 0;
     memset(output, 0, size);
     ssize_t length = pread(printed, output, size - 2, 0);
-    return length > 0 && (size_t)length < size - 2;
+    if (length > 0 && (size_t)length < size - 2)
+        return true;
+    slurm_error("tee: %s %s printed %s", argv[0], argv[1], length > 0 ? "too much" : "nothing");
+    return false;
 }

@@ -63,8 +63,8 @@ const struct tee_option tee_options[] = {
      "Run in a trusted execution environment: sev, sev-es, sev-snp, sgx, none or auto.",
      "SLURM_TEE", "SPANK_STEE_TEE", "sev, sev-es, sev-snp, sgx, none or auto", is_kind, true},
     {"sensitivity", "LEVEL",
-     "The least protection that the job accepts: none, low, medium, high, or a level of the "
-     "site's.",
+     "The least protection that the job accepts: none, low, medium, high, restricted, or a "
+     "level of the site's.",
      "SLURM_TEE_SENSITIVITY", "SPANK_STEE_SENSITIVITY",
      "none, low, medium, high, restricted, or a level of the site's", is_name, true},
     {"tee-image", "IMAGE", "The job's container: a SIF file, a root folder or a reference.",

@@ -21,6 +21,7 @@
 /* What `node admit` printed: "name=value" strings. See prolog-epilog/node/admit.c. */
 static char verdict[4 * MAX_OPTION_LENGTH];
 static const char *failure = "the plugin did not get to see this step";
+static bool has_epilog; /* code of the user's that Slurm runs on the host even after a refusal */
 
 struct command {
     char *argv[MAX_ARGUMENTS + 1];
@@ -91,17 +92,22 @@ static const char *said(const char *name, const char *previous)
     return NULL;
 }
 
-static bool add_options(struct command *command, spank_t spank)
+/* NULL, or what is wrong with one of their variables. */
+static const char *add_options(struct command *command, spank_t spank)
 {
+    static char complaint[256];
     for (size_t i = 0; i < tee_option_count; i++) {
         char value[MAX_OPTION_LENGTH];
         spank_err_t found = spank_getenv(spank, tee_options[i].variable, value, sizeof value);
-        if (found == ESPANK_NOSPACE || !option_default(i, found == ESPANK_SUCCESS ? value : NULL))
-            return false;
+        if (found == ESPANK_NOSPACE || !option_default(i, found == ESPANK_SUCCESS ? value : NULL)) {
+            snprintf(complaint, sizeof complaint, "%s in the job's environment must be %s",
+                     tee_options[i].variable, tee_options[i].expected);
+            return complaint;
+        }
         if (option_value(i))
             add_text(command, tee_options[i].name, option_value(i));
     }
-    return true;
+    return NULL;
 }
 
 void step_post_opt(spank_t spank)
@@ -115,19 +121,20 @@ void step_post_opt(spank_t spank)
     add_variable(&command, spank, "SLURM_JOB_PARTITION");
     add_variable(&command, spank, ENV_HOST_OPTION);
     add_variable(&command, spank, ENV_DEFAULT_MEMORY);
-    bool valid = add_options(&command, spank);
+    char option[32] = "";
+    spank_getenv(spank, ENV_HOST_OPTION, option, sizeof option);
+    has_epilog = step != SLURM_BATCH_SCRIPT && *option && strcmp(option, "task-prolog") != 0;
+    const char *invalid = add_options(&command, spank);
     if (!run(&command, verdict, sizeof verdict))
         failure = NODE_PROGRAM " failed, so the job's protection is unknown; see slurmd's log";
-    else if (!valid)
-        failure = "a SLURM_TEE variable in the job's environment has an invalid value";
     else
-        failure = said("refusal", NULL);
+        failure = invalid ? invalid : said("refusal", NULL);
 }
 
 /* A --task-epilog runs even after a task that failed to start, so such a step ends here. */
 int step_user_init(spank_t spank)
 {
-    if (!said("before_tasks", NULL))
+    if (!failure || !has_epilog)
         return 0;
     slurm_spank_log("tee: %s", failure);
     return -1;
@@ -193,8 +200,11 @@ int step_task_init(spank_t spank)
     if (!failure && !is_recorded_run(spank))
         failure = "the node has no record of this run of the job: Slurm skipped the prolog; "
                   "submit the job again";
-    if (!failure && !(set_variables(spank) && set_prefix(spank)))
-        failure = "this release of Slurm does not let the plugin redirect the task";
+    if (!failure && !set_variables(spank))
+        failure = "the plugin can't set the task's environment";
+    if (!failure && !set_prefix(spank))
+        failure = "this release of Slurm does not let the plugin redirect the task; "
+                  "have `stee check` run on the node";
     if (failure) {
         dprintf(STDERR_FILENO, "tee: %s\n", failure);
         return -1;

@@ -21,5 +21,5 @@ collect_LDADD = libcommon.a libchannel.a $(collect_libs)
 
 node_SOURCES += prolog-epilog/collect/hooks.c prolog-epilog/collect/hooks.h \
 	prolog-epilog/collect/kinds.c
-spank_tee_la_SOURCES += spank_tee/telemetry.c $(tally_sources)
+spank_tee_la_SOURCES += $(tally_sources)
 agent_SOURCES += $(transfers_sources)

@@ -10,7 +10,11 @@ static const struct backend backends[] = {
     {.protection = "sme", .cpu_flag = "sme"},
     {.protection = "sev", .kind = "sev", .launcher = RELAY, .spans_nodes = true},
     {.protection = "sev-es", .kind = "sev", .launcher = RELAY, .spans_nodes = true},
-    {.protection = "sev-snp", .kind = "sev", .launcher = RELAY, .spans_nodes = true},
+    {.protection = "sev-snp",
+     .kind = "sev",
+     .launcher = RELAY,
+     .spans_nodes = true,
+     .can_seal = true},
     {.protection = "sgx", .kind = "sgx", .launcher = TEE_LIBEXECDIR "/enter", .has_enclaves = true},
 };
 

@@ -1,4 +1,7 @@
-/* How a node gives each protection. Nothing else switches on a protection's name. */
+/*
+ * How a node gives each protection. A kind has a row in supervisor/main.c too, and a generation of
+ * SEV one in sev/domain.c.
+ */
 #pragma once
 
 #include "job.h"
@@ -9,7 +12,7 @@ struct backend {
     const char *launcher; /* the program that Slurm starts in place of each task */
     const char *cpu_flag; /* a word that /proc/cpuinfo must have, or NULL */
     bool has_enclaves;    /* tasks run in a container on the host, and protect themselves */
-    bool spans_nodes;
+    bool spans_nodes, can_seal;
 };
 
 const struct backend *backend_of(const struct job *job, GError **error);

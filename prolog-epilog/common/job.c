@@ -9,6 +9,7 @@
 
 #define APPLIED TEE_CONFDIR "/applied/node.ini"
 #define FORMAT 1
+#define TRIAL_JOB "4227858432" /* 63 << 26, a federation's job 0; as in check/boot.py */
 
 struct job *job_new(const char *id, GError **error)
 {
@@ -114,13 +115,17 @@ void job_set(struct job *job, const char *group, const char *key, const char *va
 
 bool job_is_trial(const struct job *job)
 {
-    return strcmp(job->id, "4227858432") == 0;
+    return strcmp(job->id, TRIAL_JOB) == 0;
+}
+
+bool job_is_protected(const struct job *job)
+{
+    return strcmp(job_text(job, "partition", "protection"), "none") != 0;
 }
 
 bool job_is_emulated(const struct job *job)
 {
-    return job_flag(job, "cluster", "emulation") &&
-           strcmp(job_text(job, "partition", "protection"), "none") != 0;
+    return job_flag(job, "cluster", "emulation") && job_is_protected(job);
 }
 
 const char *job_protection(const struct job *job)

@@ -41,6 +41,8 @@ void job_set(struct job *job, const char *group, const char *key, const char *va
 
 /* `stee check --boot`, which has an id that Slurm never gives, no cgroup and no observation. */
 bool job_is_trial(const struct job *job);
+/* Whether its partition names a protection. */
+bool job_is_protected(const struct job *job);
 bool job_is_emulated(const struct job *job);
 /* What the job really has: its partition's protection, or "emulated". */
 const char *job_protection(const struct job *job);

@@ -1,7 +1,6 @@
 /*
  * Decides whether and how a step's tasks run, and prints that for the plugin as fields:
  *   refusal       no task runs, for this reason
- *   before_tasks  the refusal must come before Slurm makes any task
  *   restart       the run of the job that the record is of; no task of another may start
  *   notice        a line for the user
  *   set, unset    changes to the tasks' environment
@@ -130,7 +129,7 @@ static void describe_tasks(const struct job *job, const struct backend *backend,
     field_put(out, "unset", "SLURM_TEE_KIND");
     field_put(out, "unset", "SLURM_TEE_PROTECTION");
     field_put(out, "unset", ENV_DEFAULT_MEMORY);
-    if (strcmp(backend->protection, "none") != 0)
+    if (job_is_protected(job))
         field_put(out, "set", "SLURM_TEE_PROTECTION=%s", job_protection(job));
     bool announce = is_first_step(job);
     if (job_is_emulated(job) && announce)
@@ -169,12 +168,9 @@ static bool decide(struct job *job, GHashTable *arguments, struct buffer *out, G
     if (!backend)
         return false;
     const char *host_option = argument(arguments, ENV_HOST_OPTION);
-    if (backend->kind && *host_option && !is_batch(arguments)) {
-        if (strcmp(host_option, "task-prolog") != 0)
-            field_put(out, "before_tasks", "1");
+    if (backend->kind && *host_option && !is_batch(arguments))
         return fail(error, "--%s would run on the host, unprotected; put it in the step's command",
                     host_option);
-    }
     if (!check_options(job, arguments, error) || !check_hardware(job, backend, error) ||
         (backend->kind && !check_supervised(job, backend, recorded, error)) ||
         (backend->kind && !check_release(job, arguments, error)) ||

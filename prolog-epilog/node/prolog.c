@@ -64,7 +64,9 @@ bool run_guard(struct job *job, GHashTable *arguments G_GNUC_UNUSED, GError **er
         return true;
     if (!job_configure(job, g_getenv("SLURM_JOB_PARTITION"), error))
         return false;
-    return strcmp(job_text(job, "partition", "protection"), "none") == 0 ||
-           fail(error, "the plugin left no %s; list spank_tee.so as required in plugstack.conf",
+    return !job_is_protected(job) ||
+           fail(error,
+                "the plugin left no %s; list spank_tee.so as required in plugstack.conf, "
+                "or see slurmd's log for why it could not make it",
                 job->folder);
 }

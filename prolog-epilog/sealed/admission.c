@@ -2,9 +2,9 @@
 #include "sealed.h"
 
 #include <fcntl.h>
-#include <string.h>
 
 #include "guest/channel/scope.h"
+#include "prolog-epilog/common/backend.h"
 
 #define CARRIED "carried" /* in the job's folder: a step has had the guest */
 
@@ -14,10 +14,12 @@ bool check_sealing(const struct job *job, const char *step_bundle, GError **erro
         return !*step_bundle ||
                fail(error,
                     "--tee-sealed is for a whole job, and this job was submitted without it");
-    const char *protection = job_text(job, "partition", "protection");
-    if (strcmp(protection, "sev-snp") != 0)
+    const struct backend *backend = backend_of(job, error);
+    if (!backend)
+        return false;
+    if (!backend->can_seal)
         return fail(error, "a sealed job needs sev-snp, and partition %s has %s",
-                    job_text(job, "job", "partition"), protection);
+                    job_text(job, "job", "partition"), backend->protection);
     AUTO_CLOSE int mark =
         open(job_path(job, CARRIED), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (mark < 0 && errno != EEXIST)
