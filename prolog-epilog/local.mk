@@ -30,8 +30,8 @@ supervisor_SOURCES = $(files_sources) $(meeting_sources) $(shape_sources) \
 	prolog-epilog/supervisor/main.c prolog-epilog/supervisor/parts.c \
 	prolog-epilog/supervisor/supervisor.h prolog-epilog/supervisor/watch.c \
 	prolog-epilog/sev/allocation.c prolog-epilog/sev/commands.c prolog-epilog/sev/domain.c \
-	prolog-epilog/sev/domain.h prolog-epilog/sev/hypervisor.c prolog-epilog/sev/isolation.c \
-	prolog-epilog/sev/peers.c prolog-epilog/sev/ports.c prolog-epilog/sev/print.c \
+	prolog-epilog/sev/domain.h prolog-epilog/sev/files.c prolog-epilog/sev/hypervisor.c \
+	prolog-epilog/sev/isolation.c prolog-epilog/sev/peers.c prolog-epilog/sev/ports.c prolog-epilog/sev/print.c \
 	prolog-epilog/sev/setup.c prolog-epilog/sev/sev.c prolog-epilog/sev/sev.h \
 	prolog-epilog/sev/tasks.c prolog-epilog/sev/template.c prolog-epilog/sev/template.h
 supervisor_CFLAGS = $(node_cflags) $(LIBVIRT_CFLAGS) $(LIBXML_CFLAGS) $(MUNGE_CFLAGS) $(NUMA_CFLAGS)

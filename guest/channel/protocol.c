@@ -32,6 +32,7 @@ static const struct {
     [FRAME_FACTS] = {.least = 1, .most = MAX_FACTS, .strings = true},
     [FRAME_CLOCK] = {EXACTLY(struct timespec)},
     [FRAME_KEY] = {.least = KEY_SIZE, .most = KEY_SIZE},
+    [FRAME_MEETING] = {EXACTLY(uint8_t)},
     [FRAME_PEERS] = {.least = 1, .most = MAX_REQUEST, .strings = true},
 };
 

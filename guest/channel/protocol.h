@@ -79,6 +79,7 @@ enum frame_type {
     FRAME_STOP,       /* supervisor: end all tasks. The agent echoes it once they are gone. */
     FRAME_KEY,        /* agent: its public key for the job's network */
     FRAME_PEERS,      /* supervisor: fields that describe the job's other guests */
+    FRAME_MEETING,    /* a part to its supervisor: see report_meeting */
     FRAME_TYPES
 };
 

@@ -31,8 +31,10 @@ int meeting_reserve_port(const struct meeting *meeting, unsigned *port, GError *
         if (bind(fd, (struct sockaddr *)&any, sizeof any) == 0)
             return steal_fd(&fd);
     }
-    fail_errno(error, "found no free port from %u to %u; widen ports in tee.conf",
-               meeting->first_port, meeting->last_port);
+    fail_errno(
+        error,
+        "none of the %d ports from %u on is free; keep tee.conf's ports free of other programs",
+        PORTS_TO_TRY, port_to_try(meeting, 0));
     return -1;
 }
 

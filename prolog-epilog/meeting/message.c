@@ -47,9 +47,11 @@ bool message_open(const struct meeting *meeting, const struct frame *frame, stru
     AUTO_FREE char *payload = NULL;
     int size = 0;
     uid_t sender;
-    if (frame->type != FRAME_PEERS ||
-        munge_decode(frame->data, context, (void **)&payload, &size, &sender, NULL))
-        return fail(error, "MUNGE does not vouch for the answer");
+    if (frame->type != FRAME_PEERS)
+        return fail(error, "another program answered");
+    if (munge_decode(frame->data, context, (void **)&payload, &size, &sender, NULL))
+        return fail(error, "MUNGE refuses the answer (%s), so check the nodes' clocks and keys",
+                    munge_ctx_strerror(context));
     if (sender != getuid() || size == 0 || payload[size - 1] != '\0' ||
         strcmp(payload, meeting->id) != 0)
         return fail(error, "another job answered");

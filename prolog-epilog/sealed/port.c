@@ -64,7 +64,6 @@ static bool start_carrier(const struct part_context *context, GError **error)
 static bool meet_peers(const struct part_context *context, struct buffer *peers, GError **error)
 {
     static const char no_key[KEY_SIZE];
-    frame_send(context->link, FRAME_KEY, no_key, sizeof no_key);
     return peers_swap_keys(context, no_key, peers, error) && peers_await_ready(context, error);
 }
 

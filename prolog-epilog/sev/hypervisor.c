@@ -136,9 +136,13 @@ static char *describe_domain(const struct hypervisor *hypervisor, GError **error
     };
     if (is_sealed(job) && !sealed_request(job, &request, error))
         return NULL;
-    if (!check_readable(request.image, "vmlinuz", "run `stee image build`", error) ||
-        !check_readable(request.image, "initrd.img", "run `stee image build`", error) ||
-        !check_readable(request.firmware, NULL, "install it, or set firmware in tee.conf", error))
+    const char *rebuild = is_sealed(job) ? "run `stee image sealed`" : "run `stee image build`";
+    if (!check_readable(request.image, "vmlinuz", rebuild, error) ||
+        !check_readable(request.image, "initrd.img", rebuild, error) ||
+        !check_readable(request.firmware, NULL,
+                        is_sealed(job) ? "run `stee image sealed` with --firmware"
+                                       : "install it, or set firmware in tee.conf",
+                        error))
         return NULL;
     /* Also under emulation, since this is what makes libvirt probe. */
     AUTO_FREE char *capabilities = virConnectGetDomainCapabilities(
@@ -171,10 +175,11 @@ bool run_hypervisor(const struct part_context *context, GError **error)
         g_compute_checksum_for_string(G_CHECKSUM_SHA256, job_text(job, "guest", "qemu"), -1);
     g_autofree char *copy =
         g_strdup_printf("%s/cache/qemu/capabilities/%s.xml", job_path(job, PRIVATE), key);
-    struct hypervisor hypervisor = {.context = context,
-                                    .root = job_path(job, PRIVATE),
-                                    .cache = open(cache, O_RDWR | O_CREAT | O_CLOEXEC, 0600),
-                                    .cache_copy = copy};
+    static struct hypervisor hypervisor; /* a thread outlives this function */
+    hypervisor = (struct hypervisor){.context = context,
+                                     .root = job_path(job, PRIVATE),
+                                     .cache = open(cache, O_RDWR | O_CREAT | O_CLOEXEC, 0600),
+                                     .cache_copy = copy};
     if (!isolate_hypervisor(job, error))
         return false;
     borrow_cache(&hypervisor);

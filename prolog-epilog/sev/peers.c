@@ -101,9 +101,12 @@ bool peers_swap_keys(const struct part_context *context, const void *key, struct
     field_put(&own, "port", "%s", job_text(context->job, "allocation", "port"));
     field_put(&own, "host", "%s", g_get_host_name());
     report_time(context, "key_ms");
+    report_meeting(context, true);
     bool met = meet(context->job, &own, &all, error);
     struct frame said = fields_of(&all);
     bool described = met && describe_peers(context->job, &said, out, error);
+    if (described)
+        report_meeting(context, false);
     buffer_free(&own);
     buffer_free(&all);
     return described;
@@ -112,6 +115,7 @@ bool peers_swap_keys(const struct part_context *context, const void *key, struct
 bool peers_await_ready(const struct part_context *context, GError **error)
 {
     struct buffer all = {0};
+    report_meeting(context, true);
     bool met = meet(context->job, &(struct buffer){0}, &all, error);
     buffer_free(&all);
     return met;

@@ -18,7 +18,8 @@ static bool forward(const struct job *job, virDomain *domain, const char *protoc
     if (virDomainQemuMonitorCommand(domain, command, &complaint,
                                     VIR_DOMAIN_QEMU_MONITOR_COMMAND_HMP))
         return fail(error, "can't open port %u: %s", outer, virGetLastErrorMessage());
-    return !*complaint || fail(error, "port %u is in use; %s", outer,
+    return !*complaint || fail(error, "port %u is in use, or can't be forwarded (%s); %s", outer,
+                               g_strchomp(complaint),
                                outer == inner ? "name another in --tee-ports"
                                               : "keep tee.conf's ports free of other programs");
 }

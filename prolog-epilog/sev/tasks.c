@@ -18,12 +18,10 @@ static GError *refusal; /* why a frame of the agent's was not taken */
 static bool join_peers(const struct frame *frame)
 {
     static bool introduced;
-    frame_send(part->link, FRAME_KEY, (char[KEY_SIZE]){0}, KEY_SIZE);
     if (frame->type == FRAME_READY)
         return introduced && peers_await_ready(part, &refusal);
     struct buffer peers = {0};
-    introduced = !introduced && peers_swap_keys(part, frame->data, &peers, &refusal) &&
-                 frame_send(part->link, FRAME_PEERS, "", 1);
+    introduced = !introduced && peers_swap_keys(part, frame->data, &peers, &refusal);
     if (introduced)
         frame_put(&router.out, FRAME_PEERS, 0, peers.data, buffer_size(&peers));
     buffer_free(&peers);

@@ -95,8 +95,10 @@ static void fill_element(struct filling *filling, xmlNode *element)
 
 xmlDoc *template_fill(const char *path, GHashTable *values, GError **error)
 {
-    g_autoptr(xmlDoc) document = xmlReadFile(
-        path, NULL, XML_PARSE_NONET | XML_PARSE_NOBLANKS | XML_PARSE_NOERROR | XML_PARSE_NOWARNING);
+    g_autoptr(xmlDoc) document =
+        xmlReadFile(path, NULL,
+                    XML_PARSE_NONET | XML_PARSE_NOBLANKS | XML_PARSE_NOCDATA | XML_PARSE_NOERROR |
+                        XML_PARSE_NOWARNING);
     if (!document) {
         const xmlError *cause = xmlGetLastError();
         fail(error, "can't use the template %s: line %d: %s", path, cause ? cause->line : 0,

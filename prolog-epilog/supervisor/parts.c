@@ -94,6 +94,11 @@ void report_fact(const struct part_context *context, const char *name, uint64_t 
     buffer_free(&fact);
 }
 
+void report_meeting(const struct part_context *context, bool meeting)
+{
+    frame_send(context->link, FRAME_MEETING, &(uint8_t){meeting}, sizeof(uint8_t));
+}
+
 void report_time(const struct part_context *context, const char *name)
 {
     report_fact(context, name, monotonic_ms() - context->supervisor->started_ms);

@@ -14,11 +14,10 @@ struct supervisor {
     int console;          /* a listening socket whose last words explain a failure, or -1 */
     GPtrArray *parts;     /* of struct part */
     struct part *machine; /* gets the FRAME_FREEZE that other parts send, or NULL */
-    /* For a job on several nodes. A part sends FRAME_KEY as it goes to meet the others, who then
-     * hear of a failure from it, and FRAME_PEERS once it is back. */
+    /* For a job on several nodes. */
     int64_t join_ms;
     void (*tell_others)(const struct supervisor *supervisor, const char *cause);
-    bool meeting;
+    bool meeting; /* as last reported */
 };
 
 struct part {
@@ -50,6 +49,11 @@ bool become_user(const struct job *job, GError **error);
 void report_fact(const struct part_context *context, const char *name, uint64_t value);
 /* Reports the milliseconds since the supervisor's start. */
 void report_time(const struct part_context *context, const char *name);
+/*
+ * True as a part goes to meet the job's other nodes, and false if it is back with a round still to
+ * come. Only before a round need the supervisor tell them of a failure.
+ */
+void report_meeting(const struct part_context *context, bool meeting);
 
 /* watch.c: true when the epilog ends the job; false when the job can't go on. */
 bool watch_parts(struct supervisor *supervisor, GError **error);

@@ -72,7 +72,10 @@ static void take_facts(const struct part *part, const struct frame *frame)
 
 static gboolean on_deadline(void *data G_GNUC_UNUSED)
 {
-    if (!watch.serving)
+    if (!watch.serving && watch.supervisor->meeting)
+        give_up(
+            g_strdup("the job's other nodes did not join in time; raise join_timeout in tee.conf"));
+    else if (!watch.serving)
         give_up(g_strdup_printf("the guest did not start within %d seconds; check its firmware and "
                                 "image, or raise boot_timeout in tee.conf",
                                 (int)(watch.supervisor->deadline_ms / 1000)));
@@ -93,13 +96,12 @@ static void take_frame(struct part *part, const struct frame *frame)
         watch.ended = true;
     } else if (frame->type == FRAME_FREEZE && supervisor->machine) {
         frame_send(supervisor->machine->link, FRAME_FREEZE, frame->data, frame->size);
-    } else if (frame->type == FRAME_KEY && supervisor->tell_others) {
-        supervisor->meeting = true;
+    } else if (frame->type == FRAME_MEETING && supervisor->tell_others) {
+        supervisor->meeting = frame->data[0];
         g_source_remove(watch.deadline);
         watch.deadline =
-            g_timeout_add(supervisor->deadline_ms + supervisor->join_ms, on_deadline, NULL);
-    } else if (frame->type == FRAME_PEERS) {
-        supervisor->meeting = false;
+            g_timeout_add(supervisor->deadline_ms + (supervisor->meeting ? supervisor->join_ms : 0),
+                          on_deadline, NULL);
     }
 }
 
