@@ -64,15 +64,16 @@ static void add_agents_figures(const struct run *run)
         figure_set(run->figures, "usage.minor_faults", first - MIN(second, first), "agent");
 }
 
-/* We wait for the collector only so long, and a count that missed the start is no count. */
-static void drop_late_counts(const struct run *run)
+/* The collector may be late, or be killed. A count that missed the start or the end is no count. */
+static void drop_partial_counts(const struct run *run)
 {
     static const char *const counted[] = {"guest.exits", "guest.exit_reasons", "usage.syscalls",
                                           "enclave.epc_faults"};
     int64_t start_us =
         run->kind == GUEST ? moment_us(run, "hypervisor", "running_ms") : run->tally.first_start_us;
-    if (!start_us ||
-        g_key_file_get_int64(run->figures, NOTES, "counting_since_us", NULL) <= start_us)
+    int64_t since_us = g_key_file_get_int64(run->figures, NOTES, "counting_since_us", NULL);
+    int64_t until_us = g_key_file_get_int64(run->figures, NOTES, "counted_until_us", NULL);
+    if ((!start_us || since_us <= start_us) && until_us >= run->tally.last_exit_us)
         return;
     for (size_t i = 0; i < G_N_ELEMENTS(counted); i++)
         g_key_file_remove_group(run->figures, counted[i], NULL);
@@ -103,7 +104,7 @@ void conclude_figures(const struct run *run)
     if (run->tally.admitted && run->tally.last_exit_us >= start_us &&
         (ready_us || run->kind != GUEST))
         figure_set(run->figures, "usage.run_seconds", run->tally.last_exit_us - start_us, "clock");
-    drop_late_counts(run);
+    drop_partial_counts(run);
     if (run->kind == GUEST) {
         add_boot(run);
         add_agents_figures(run);

@@ -15,7 +15,7 @@ struct counter {
     int events[];
 };
 
-static struct counter *fail(struct counter *counter, const char *what, GError **error)
+static struct counter *abandon(struct counter *counter, const char *what, GError **error)
 {
     g_set_error(error, G_FILE_ERROR, g_file_error_from_errno(errno), "can't count %s: %s", what,
                 g_strerror(errno));
@@ -28,7 +28,7 @@ static struct counter *open_counter(struct perf_event_attr *attr, int cgroup, co
 {
     cpu_set_t cpus[MAX_CPUS / CPU_SETSIZE];
     if (sched_getaffinity(0, sizeof cpus, cpus))
-        return fail(NULL, what, error);
+        return abandon(NULL, what, error);
     struct counter *counter =
         g_malloc0(sizeof *counter + CPU_COUNT_S(sizeof cpus, cpus) * sizeof(int));
     attr->size = sizeof *attr;
@@ -39,11 +39,11 @@ static struct counter *open_counter(struct perf_event_attr *attr, int cgroup, co
         int event = (int)syscall(SYS_perf_event_open, attr, cgroup, cpu, -1,
                                  PERF_FLAG_PID_CGROUP | PERF_FLAG_FD_CLOEXEC);
         if (event < 0)
-            return fail(counter, what, error);
+            return abandon(counter, what, error);
         counter->events[counter->size++] = event;
         if ((filter && ioctl(event, PERF_EVENT_IOC_SET_FILTER, filter)) ||
             ioctl(event, PERF_EVENT_IOC_ENABLE, 0))
-            return fail(counter, what, error);
+            return abandon(counter, what, error);
     }
     return counter;
 }

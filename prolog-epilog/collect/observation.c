@@ -139,8 +139,10 @@ char *observation_json(const struct job *job, const struct run *run, const char 
     describe_platform(member(top, "platform"), job, run, root);
     set_text(top, "outcome", conclude_outcome(run));
     g_autofree char *policy = g_key_file_get_string(run->figures, NOTES, "numa_policy", NULL);
-    if (run->kind == GUEST)
-        set_text(member(top, "guest"), "numa_policy", policy ? policy : "interleave");
+    if (run->kind == GUEST && policy)
+        set_text(member(top, "guest"), "numa_policy", policy);
+    else if (run->kind == GUEST)
+        member(top, "guest");
     else if (run->kind == ENCLAVE)
         member(top, "enclave");
     else if (*job_text(job, "options", "tee-profile"))

@@ -13,7 +13,7 @@
 /* Each step has a slurmstepd of its own. */
 static struct {
     bool started, is_script;
-    int worst_status;
+    int first_failure;
     uint64_t counted[USED_KINDS];
 } step;
 
@@ -90,8 +90,8 @@ void tally_task_exited(const char *folder, int status)
         return;
     uint64_t used[USED_KINDS];
     uint64_t peak = measure_children(used);
-    if (step.worst_status == 0)
-        step.worst_status = status;
+    if (step.first_failure == 0)
+        step.first_failure = status;
 
     struct tally tally;
     AUTO_CLOSE int fd = load(folder, &tally);
@@ -105,7 +105,7 @@ void tally_task_exited(const char *folder, int status)
         tally.peak_process_bytes = peak;
     if (step.is_script || !tally.job.is_script) {
         tally.last_exit_us = now_us();
-        tally.status = step.worst_status;
+        tally.status = step.first_failure;
         tally.interrupted = tally.terminated;
     }
     store(fd, &tally);

@@ -24,7 +24,7 @@ struct tally {
     struct step_facts job; /* the batch script's, or else the first step's */
     uint64_t used[USED_KINDS], peak_process_bytes;
     int64_t first_start_us, last_exit_us; /* Unix time, or 0 */
-    int status;                           /* the script's, or else the last step's worst */
+    int status;                           /* the script's, or else the last step's first failure */
     bool admitted;                        /* some task was allowed to run */
     bool terminated;                      /* Slurm has begun to end the job */
     bool interrupted;                     /* and it had by the time of `status` */

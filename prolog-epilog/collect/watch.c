@@ -115,12 +115,18 @@ static void sample_host(void)
     }
 }
 
+static bool save(GError **error)
+{
+    g_autofree char *text = g_key_file_to_data(watch.figures, NULL, NULL);
+    return job_write(watch.job, JOB_FIGURES, text, 0, error);
+}
+
 /* Every sample is saved, so that little is lost if the collector is killed. */
 static bool sample_and_save(GError **error)
 {
+    g_key_file_set_int64(watch.figures, NOTES, "counted_until_us", g_get_real_time());
     (watch.kind == GUEST ? sample_guest : sample_host)();
-    g_autofree char *text = g_key_file_to_data(watch.figures, NULL, NULL);
-    return job_write(watch.job, JOB_FIGURES, text, 0, error);
+    return save(error);
 }
 
 static void sample_until_called(void)
@@ -144,8 +150,10 @@ bool watch_job(const struct job *job, GError **error)
     watch.kind = kind_of(job);
     watch.figures = g_key_file_new();
     g_auto(GStrv) own = g_key_file_get_string_list(job->record, "job", "cgroups", NULL, NULL);
-    if (chdir("/") || !job_cgroups_find(&watch.cgroups, own))
-        return fail(error, "the job has no memory cgroup");
+    if (chdir("/") || !job_cgroups_find(&watch.cgroups, own)) {
+        g_key_file_set_string(watch.figures, NOTES, "problem", "the job has no memory cgroup");
+        return save(error);
+    }
     note_layout();
     open_counters();
     dup2(STDERR_FILENO, STDOUT_FILENO); /* tasks may start */

@@ -199,9 +199,19 @@ TEST(exits_are_unknown_if_the_guest_ran_before_they_were_counted)
     struct run run = a_run(GUEST, BOOTED "[hypervisor]\nrunning_ms=300\n");
     figure_set(figures, "guest.exits", 5, "tracepoint");
     g_key_file_set_int64(figures, NOTES, "counting_since_us", 1200000);
+    g_key_file_set_int64(figures, NOTES, "counted_until_us", run.tally.last_exit_us);
     conclude_figures(&run);
     assert_int_equal(value("guest.exits"), 5);
     g_key_file_set_int64(figures, NOTES, "counting_since_us", 1400000);
+    conclude_figures(&run);
+    assert_int_equal(value("guest.exits"), UNKNOWN);
+}
+
+TEST(exits_are_unknown_if_the_collector_ended_before_the_job)
+{
+    struct run run = a_run(GUEST, BOOTED);
+    figure_set(figures, "guest.exits", 5, "tracepoint");
+    g_key_file_set_int64(figures, NOTES, "counted_until_us", run.tally.last_exit_us - 1);
     conclude_figures(&run);
     assert_int_equal(value("guest.exits"), UNKNOWN);
 }
@@ -287,6 +297,7 @@ int main(void)
         WITH_TREE(with_no_better_source_minor_faults_bound_the_epc_faults),
         WITH_TREE(a_guest_cannot_make_its_figures_unfit_to_store),
         WITH_TREE(exits_are_unknown_if_the_guest_ran_before_they_were_counted),
+        WITH_TREE(exits_are_unknown_if_the_collector_ended_before_the_job),
         WITH_TREE(only_a_run_that_nothing_cut_short_is_completed),
         WITH_TREE(only_plausible_numbers_are_taken_from_the_profiler),
         WITH_TREE(a_full_spool_keeps_what_it_has_and_counts_the_rest),
