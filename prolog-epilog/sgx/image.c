@@ -23,7 +23,8 @@ static bool may_be_reference(const char *given, const char *engine)
 {
     return g_regex_match_simple("^[[:alnum:]][[:graph:]]*$", given, G_REGEX_DOLLAR_ENDONLY, 0) &&
            (strchr(given, ':') ||
-            (strcmp(engine, "podman") == 0 && !g_str_has_suffix(given, ".sif")));
+            (strcmp(engine, "podman") == 0 && !g_str_has_suffix(given, ".sif") &&
+             !g_str_has_suffix(given, ".tar")));
 }
 
 static bool examine_path(const char *path, struct image *image, GError **error)

@@ -40,8 +40,8 @@ static char **engine_environment(char **job)
 static void bind_folder(GPtrArray *binds, const char *path)
 {
     if (path && g_path_is_absolute(path) && access(path, X_OK) == 0 &&
-        !g_regex_match_simple("^/((usr(/local)?/)?(s?bin|lib.*)|usr(/local)?|etc|opt|run|var|"
-                              "(dev|proc|sys)(/.*)?)?$",
+        !g_regex_match_simple("^/((usr(/local)?/)?(s?bin|lib(32|64|x32|exec)?(/.*)?)|usr(/local)?|"
+                              "etc|opt|run|var|(dev|proc|sys)(/.*)?)?/*$",
                               path, G_REGEX_RAW, 0) &&
         !g_ptr_array_find_with_equal_func(binds, path, g_str_equal, NULL))
         g_ptr_array_add(binds, g_strdup(path));

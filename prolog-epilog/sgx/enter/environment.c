@@ -99,7 +99,12 @@ static uint64_t number_or(const char *text, uint64_t otherwise)
 
 uint64_t tasks_of_step(const struct task *task)
 {
-    return is_whole_job(task->step) ? 1 : number_or(getenv("SLURM_STEP_NUM_TASKS"), 1);
+    /* It lists the ranks on this node, which share its memory and CPUs. */
+    const char *ranks = is_whole_job(task->step) ? NULL : getenv("SLURM_GTIDS");
+    uint64_t count = 1;
+    for (; ranks && *ranks; ranks++)
+        count += *ranks == ',';
+    return count;
 }
 
 static uint64_t own_cpus(uint64_t tasks)
