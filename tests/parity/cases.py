@@ -68,6 +68,8 @@ FILES = {
     " wait;"
     " sort -o f f",
     "named pipe": "mkfifo p; echo through >p & cat p; wait",
+    "unlinked pipe": "mkfifo p; exec 3<>p; rm p; echo through >&3; sleep 0.2;"
+    " stat -Lc '%F %h' /dev/fd/3; head -1 <&3",
     "temporary files": "f=$(mktemp); echo 1 >$f; mv $f kept; d=$(mktemp -d -p /dev/shm); rmdir $d",
     "free space": "[ $(stat -f -c %b .) -gt 0 ] && stat -f -c %l .",
     "flock": "exec 3>l; flock 3; flock -n l true; echo $?; flock -w 0.2 l true; echo $?; exec 3>&-;"
@@ -96,6 +98,24 @@ fcntl.lockf(other, fcntl.LOCK_EX, 10, 0)
 contend(0)
 os.close(other)
 contend(0)
+"""),
+    "locks on files that can't be written": python("""
+import fcntl, os
+fd = os.open("f", os.O_RDWR | os.O_CREAT, 0o444)
+index = os.open("db-shm", os.O_RDONLY | os.O_CREAT, 0o444)
+def is_free():
+    if os.fork() == 0:
+        try:
+            fcntl.lockf(os.open("f", os.O_RDONLY), fcntl.LOCK_SH | fcntl.LOCK_NB)
+            os._exit(0)
+        except BlockingIOError:
+            os._exit(1)
+    print(os.wait()[1] == 0, flush=True)
+fcntl.lockf(index, fcntl.LOCK_SH | fcntl.LOCK_NB)
+fcntl.lockf(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+is_free()
+os.close(os.dup(fd))
+is_free()
 """),
     "shared mapping": python("""
 import mmap, os
