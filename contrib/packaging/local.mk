@@ -14,7 +14,7 @@ sysusers_file = $(prefix)/lib/sysusers.d/slurm-tee.conf
 install-data-hook:
 	install -D -m 644 -t '$(DESTDIR)$(unitdir)' $(srcdir)/contrib/systemd/*.service
 	install -D -m 644 $(srcdir)/contrib/systemd/slurm-tee.sysusers '$(DESTDIR)$(sysusers_file)'
-	install -D -m 644 -t '$(DESTDIR)$(docdir)' $(srcdir)/docs/*.md
+	install -D -m 644 -t '$(DESTDIR)$(docdir)/docs' $(srcdir)/docs/*.md
 	install -D -m 644 -t '$(DESTDIR)$(pkgdatadir)/monitoring' $(srcdir)/contrib/monitoring/*
 
 uninstall-hook:

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from labkit.layout import CHECKOUT
 from slurm_tee import commands
 from slurm_tee.config.keys import keys
 
-CHECKOUT = Path(__file__).parents[2]
 ENV = os.environ | {
     "PYTHONPATH": str(CHECKOUT / "predictor"),
     "MANWIDTH": "200",
@@ -44,6 +44,14 @@ def test_the_page_of_options_has_all_that_sbatch_shows(lab):
     assert options == {term for term in terms("slurm-tee.7") if term.startswith("--")}
 
 
+def test_the_pages_are_installed_where_the_readme_links_to_them(lab):
+    """The packages put README.md in this folder."""
+    folder = lab.paths.prefix / "share/doc/slurm-tee"
+    links = re.findall(r"\]\((docs/[^)#]+)", (CHECKOUT / "README.md").read_text())
+    assert links
+    assert [link for link in links if not (folder / link).exists()] == []
+
+
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [
@@ -54,7 +62,7 @@ def test_the_page_of_options_has_all_that_sbatch_shows(lab):
         ("config apply ''", ""),
     ],
 )
-def test_completion(typed, offered):
+def test_completion_offers_what_may_follow(typed, offered):
     script = f"""
         stee() {{ "$0" -m slurm_tee "$@"; }}
         source "$1"
