@@ -9,10 +9,10 @@ import shlex
 import statistics
 import time
 
-from harness import Lab, wait_for
-from labkit import cluster, layout
+from harness import wait_for
 from labkit.sgx import APPTAINER, default_image
 from sgx.rig import configured
+from side_by_side import own_lab
 
 TARGET_MS = 100
 CLOCK = ["date", "+%s%N"]
@@ -29,6 +29,8 @@ def images(lab):
         for form, image in ("folder", root), ("SIF", sif):
             path = f"PATH={APPTAINER.parent}:/usr/bin"
             yield "apptainer", form, image, ["env", path, APPTAINER, "exec", "--userns", image]
+    else:
+        print("No rows for Apptainer: contrib/setup needs micromamba to install it")
     load = f"tar -C {shlex.quote(str(root))} -c . | podman import - {REFERENCE}"
     lab.run(["sh", "-c", load], check=True)
     podman = ["podman", "--runtime=runc", "--cgroup-manager=cgroupfs", "--events-backend=none"]
@@ -69,10 +71,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=9)
     rounds = parser.parse_args().rounds
-    paths = layout.Layout(f"{layout.default_name()}-bench")
-    cluster.down(paths)
-    try:
-        lab = Lab(cluster.up(paths))
+    with own_lab() as lab:
         started, worst = time.monotonic(), float("-inf")
         print(f"Median ms to the first command, of {rounds} rounds")
         print(f"{'':28}{'native':>8}{'by hand':>9}{'--tee=sgx':>11}{'added':>7}")
@@ -86,8 +85,6 @@ def main():
                     print(f"{name:28}{native:8.0f}{theirs:9.0f}{own:11.0f}{own - theirs:+7.0f}")
         print(f"At most {worst:+.0f} ms; the target is {TARGET_MS} ms")
         print(f"Load {os.getloadavg()[0]:.1f}; took {time.monotonic() - started:.0f} s")
-    finally:
-        cluster.down(paths)
 
 
 if __name__ == "__main__":

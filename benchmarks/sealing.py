@@ -18,29 +18,20 @@ from collections import defaultdict
 from pathlib import Path
 from types import SimpleNamespace
 
+from side_by_side import own_lab, timed
+
 # ruff: noqa: E402
-# In place of this file's folder, where this file would hide tests/sealing.
-sys.path[0] = str(Path(__file__).resolve().parents[1] / "sealing")
+# This file's folder, where this file would hide tests/sealing.
+del sys.path[0]
 
 from jwcrypto import jwk, jws
 
-from harness import Lab, wait_for
-from labkit import cluster, layout
+from harness import wait_for
 from sealing import rig
 from sealing.cluster import sealed_cluster
 from slurm_tee_seal import age, manifest, results
 
 STEE_SEAL = [sys.executable, "-m", "slurm_tee_seal"]
-
-
-def timed(*argv):
-    """Seconds, CPU seconds, and the MiB of the largest process, which is at least this one's."""
-    os.sync()
-    start = time.perf_counter()
-    process = subprocess.Popen(argv, stdout=subprocess.DEVNULL, cwd=sys.path[0])
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, argv
-    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
 def as_results(owner, bundle, folder):
@@ -135,22 +126,17 @@ def until_line(lab, argv, words):
 
 
 def start(args):
-    paths = layout.Layout(f"{layout.default_name()}-test")
-    lab = Lab(cluster.up(paths))
-    try:
-        with sealed_cluster(lab) as owner:
-            bundle = owner.pack("true", "--runs", "1000")
-            kinds = {
-                "ordinary": (["--tee=sev", "bash", "-c", "echo script is running"]),
-                "sealed": ([f"--tee-sealed={bundle}", "true"]),
-            }
-            figures = defaultdict(list)
-            for _ in range(args.rounds + 1):
-                for name, options in kinds.items():
-                    argv = ["srun", "--mem=256M", *options]
-                    figures[name].append(until_line(lab, argv, b"script is running"))
-    finally:
-        cluster.down(paths)
+    with own_lab() as lab, sealed_cluster(lab) as owner:
+        bundle = owner.pack("true", "--runs", "1000")
+        kinds = {
+            "ordinary": (["--tee=sev", "bash", "-c", "echo script is running"]),
+            "sealed": ([f"--tee-sealed={bundle}", "true"]),
+        }
+        figures = defaultdict(list)
+        for _ in range(args.rounds + 1):
+            for name, options in kinds.items():
+                argv = ["srun", "--mem=256M", *options]
+                figures[name].append(until_line(lab, argv, b"script is running"))
     # The first round fills libvirt's cache.
     median = {n: [*map(statistics.median, zip(*f[1:], strict=True))] for n, f in figures.items()}
     for name, (running, ended) in median.items():

@@ -1,14 +1,41 @@
-"""Runs a benchmark's parts in a lab of their own, and prints figures beside their baselines."""
+"""What the benchmarks share: a lab of their own, timing, and figures beside their baselines."""
 
 import argparse
+import os
 import signal
 import statistics
-from collections.abc import Callable, Sequence
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
 from harness import Lab
 from labkit import cluster, layout
 
 Pairs = Sequence[tuple[float, float]]  # ours, the baseline's
+
+
+@contextmanager
+def own_lab() -> Iterator[Lab]:
+    """A fresh one, which is stopped on SIGTERM too."""
+    paths = layout.Layout(f"{layout.default_name()}-bench")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    cluster.down(paths)
+    try:
+        yield Lab(cluster.up(paths))
+    finally:
+        cluster.down(paths)
+
+
+def timed(*argv: str | Path) -> tuple[float, float, float]:
+    """Seconds, CPU seconds, and the MiB of the largest process, which is at least this one's."""
+    os.sync()
+    start = time.perf_counter()
+    with subprocess.Popen(argv, stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, argv
+    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
 def show(name: str, baseline: str, pairs: Pairs, target: str = "", unit: str = "s") -> None:
@@ -31,12 +58,7 @@ def main(description: str | None, known: Sequence[Callable[[Lab, int], None]]) -
     args = parser.parse_args()
     if unknown := set(args.parts) - set(parts):
         parser.error(f"{min(unknown)} is none of {', '.join(parts)}")
-    paths = layout.Layout(f"{layout.default_name()}-bench")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        lab = Lab(cluster.up(paths))
+    with own_lab() as lab:
         print("The guests have no SEV, so these are not the times of a real TEE.")
         for name in args.parts or parts:
             parts[name](lab, args.rounds)
-    finally:
-        cluster.down(paths)

@@ -7,12 +7,10 @@ Run it with: benchmarks/run slowdown [PART...]
 import argparse
 import contextlib
 import json
-import os
 import random
 import selectors
 import socket
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -22,6 +20,7 @@ from labkit.sandbox import wait_for
 from prediction import known, simulated
 from service import rig as rigs
 from service.samples import measured
+from side_by_side import timed
 from slurm_tee.model.predictor import error
 from slurm_tee.store import Store
 
@@ -105,20 +104,11 @@ def http(rig, _):
         print(f"  {name:36}{rate:8,.0f}  {rate / max(rates[:2]):5.1f}x")
 
 
-def timed(argv):
-    """Elapsed and CPU seconds, and peak MiB."""
-    start = time.perf_counter()
-    with subprocess.Popen(argv, stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, argv
-    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
-
-
 def command(rig, _):
     """A whole process, median of 10 turns (target: 3x)"""
     theirs = [sys.executable, "-c", "import sklearn.linear_model"]
     ours = [*rig.argv, "predict", "--protection=sgx", "--mem=4G"]
-    turns = [(timed(theirs)[0], timed(ours)[0]) for _ in range(10)]
+    turns = [(timed(*theirs)[0], timed(*ours)[0]) for _ in range(10)]
     slow, fast = (statistics.median(column) for column in zip(*turns, strict=True))
     print(f"  import sklearn.linear_model {slow * 1000:6.0f} ms")
     print(f"  stee predict                {fast * 1000:6.0f} ms  {slow / fast:.1f}x faster")
@@ -153,9 +143,7 @@ def refit(rig, args):
     for count in args.observations // 10, args.observations:
         database, model = (f"{rig.folder}/{count}.{kind}" for kind in ("db", "json"))
         fill(database, count)
-        results.append(
-            timed([*rig.argv, "model", "fit", "--database", database, "--output", model])
-        )
+        results.append(timed(*rig.argv, "model", "fit", "--database", database, "--output", model))
         assert json.loads(Path(model).read_text())["costs"].keys() == {"sev-snp", "sgx"}
         print(
             "  {:9,} observations {:6.1f} s {:6.1f} s of CPU {:5.0f} MiB".format(
@@ -184,7 +172,7 @@ def profiler(rig, _):
     pages = known.build(rig.folder)
     for name, program in known.PROGRAMS.items():
         argv, true = known.argv(pages, "run", program), known.true_loads(pages, program)
-        turns = [(timed(argv)[0], known.profile(rig.argv, *argv)) for _ in range(3)]
+        turns = [(timed(*argv)[0], known.profile(rig.argv, *argv)) for _ in range(3)]
         ratios = sorted(known.loads(profile) / true for _, profile in turns)
         plain, native, extra = (
             statistics.median(column)
