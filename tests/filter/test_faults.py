@@ -4,7 +4,13 @@ import pytest
 
 from filter.controller import PARTITION
 
-ASKING = [{"tee": "sev"}, {"sensitivity": "low"}, {"script": "#!/bin/sh\n#SBATCH --tee=sev"}]
+SCRIPT = "#!/bin/sh\n#SBATCH --tee=sev"
+ASKING = [
+    {"tee": "sev"},
+    {"sensitivity": "low"},
+    {"script": SCRIPT},
+    {"script": SCRIPT, "environment": {"SLURM_TEE": "none"}},
+]
 
 
 @pytest.mark.parametrize("policy", [None, "", "-- x\nreturn {", "-- x\nreturn {format = 2}"])

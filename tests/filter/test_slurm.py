@@ -141,6 +141,19 @@ def test_rest_cannot_drop_a_directive_unnoticed(lab):
     assert (gres(job), job.fields["MinMemoryCPU"]) == ("tee_asid:1", "917M")
 
 
+def test_a_dropped_directive_beats_its_variable_on_the_node_too(lab):
+    def rest(directive, variable):
+        script = SCRIPT.format(f"#SBATCH --sensitivity={directive}")
+        environment = {"SLURM_TEE_SENSITIVITY": variable}
+        if lab.slurm_version >= (23, 11):
+            environment = [f"SLURM_TEE_SENSITIVITY={variable}"]
+        return lab.rest_submit(script, environment=environment)
+
+    assert rest("high", "none")["errors"]
+    # A plain node refuses a job whose variable says high.
+    assert lab.job(rest("none", "high")["job_id"]).wait().state == "COMPLETED"
+
+
 @pytest.mark.debian13
 def test_scrontab_cannot_drop_a_directive_unnoticed(lab):
     table = lab.folder() / "table"

@@ -157,6 +157,23 @@ def test_the_command_line_beats_a_directive(ctld):
     assert ctld.submit(script="#!/bin/sh\n#SBATCH --tee=sev", tee="sgx")["partition"] == "sgx"
 
 
+@pytest.mark.parametrize(
+    ("option", "variable", "value"),
+    [("sensitivity", "SLURM_TEE_SENSITIVITY", "high"), ("tee", "SLURM_TEE", "sev")],
+)
+def test_a_dropped_directive_beats_its_variable_here_and_on_the_node(ctld, option, variable, value):
+    header = f"#!/bin/sh\n#SBATCH --{option}="
+    job = {"script": header + value, "environment": {variable: "none"}}
+    assert f"--{option}={value} did not arrive" in ctld.submit(**job).said
+    assert ctld.submit(**job, partition="sgx").refused
+    assert ctld.submit(**job, partition="snp")["environment"] == {variable: value}
+    assert ctld.submit(**job, **{option: "none"})["environment"] == {variable: "none"}
+
+    job = {"script": header + "none", "environment": {variable: value}}
+    assert ctld.submit(**job)["environment"] == {variable: "none"}
+    assert ctld.submit(script=job["script"])["environment"] == {}
+
+
 def test_a_dropped_variable_or_image_is_refused(ctld):
     assert ctld.submit(script="#!/bin/sh", environment={"SLURM_TEE": "sev"}).refused
     assert ctld.submit(script="#!/bin/sh\n#SBATCH --tee-image=a", partition="sgx").refused

@@ -58,7 +58,7 @@ local function read_line(line, found)
   end
 end
 
--- Like sbatch, this stops at the script's first command, and a variable beats a directive.
+-- Like sbatch, this stops at the script's first command, and a directive beats a variable.
 function M.read(job_desc)
   local script, found = job_desc.script, {}
   if not script then
@@ -78,12 +78,22 @@ function M.read(job_desc)
   end
   local environment = job_desc.environment
   for option, variable in pairs(VARIABLES) do
-    local value = environment[variable]
+    local value = found[option] == nil and environment[variable]
     if value and value ~= "" then
       found[option] = value
     end
   end
   return found
+end
+
+-- The node reads a variable but no directive, so the one that lost must not reach it.
+function M.overrule_variables(job_desc, options)
+  local environment = job_desc.environment
+  for option, value in pairs(options) do
+    if environment[VARIABLES[option]] then
+      environment[VARIABLES[option]] = value
+    end
+  end
 end
 
 return M

@@ -226,6 +226,7 @@ function M.run(site, current_forecast, job_desc, part_list)
     for _, need in ipairs(check_dropped(site, dropped, fixed, part_list, may_get_sgx)) do
       wanted[#wanted + 1] = need
     end
+    directives.overrule_variables(job_desc, dropped)
   end
   if #wanted == 0 and all_of_kind(site, names, "native") then
     return explain(job_desc, function()
