@@ -10,6 +10,7 @@ dist_luamodule_DATA = \
 	spank_tee/filter/slurm_tee/forecast.lua \
 	spank_tee/filter/slurm_tee/history.lua \
 	spank_tee/filter/slurm_tee/job.lua \
+	spank_tee/filter/slurm_tee/kinds.lua \
 	spank_tee/filter/slurm_tee/messages.lua \
 	spank_tee/filter/slurm_tee/needs.lua \
 	spank_tee/filter/slurm_tee/placement.lua \

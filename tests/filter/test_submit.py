@@ -5,6 +5,7 @@ import json
 import pytest
 
 from filter.controller import NO_VAL, SITE
+from slurm_tee.config.protections import GRES, PROTECTIONS
 
 
 @pytest.mark.parametrize(
@@ -60,6 +61,14 @@ def test_a_refusal_names_its_cause(ctld, job, words):
     answer = ctld.submit(**job)
     assert answer.refused
     assert words in answer.said
+
+
+@pytest.mark.parametrize("protection", PROTECTIONS)
+def test_the_filter_knows_every_kind_that_a_site_can_name(bare, protection):
+    gres = GRES.get(PROTECTIONS[protection].kind)
+    epc = "epc = 1M" if gres == "tee_epc" else ""
+    bare.apply(f"[partition new]\nprotection = {protection}\n{epc}")
+    assert bare.submit(partition="new")["tres_per_node"] == (gres and f"gres/{gres}:1")
 
 
 def test_a_plain_job_is_left_as_it_came(ctld):

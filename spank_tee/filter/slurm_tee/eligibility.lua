@@ -55,10 +55,11 @@ local function access(request, candidate)
 end
 
 local function support(request, candidate)
-  if candidate.row.kind ~= "native" and request.unsupported then
+  local kind = candidate.row.kind
+  if not kind.native and request.unsupported then
     return "unsupported", request.unsupported
-  elseif candidate.row.kind == "sgx" and not request.sgx then
-    return "image", "SGX is chosen only for a job that names its --tee-image"
+  elseif kind.needs_image and not request.has_image then
+    return "image", kind.title .. " is chosen only for a job that names its --tee-image"
   end
 end
 
@@ -83,13 +84,13 @@ end
 -- A job in a TEE stays on one node unless it can't. Otherwise this sets the most nodes that it
 -- may have, if that is known, and the CPUs that it has on each at least.
 local function nodes(request, candidate)
-  local partition, spread = candidate.partition, request.spread
+  local partition, kind, spread = candidate.partition, candidate.row.kind, request.spread
   local _, node_cpus = job.takes_whole_node(partition, 0)
   local too_wide = request.cpus > node_cpus and (spread.tasks or 1) > 1 and spread.most ~= 1
   local needed = spread.needed or partition.min_nodes > 1
-  if candidate.row.kind == "sgx" and needed then
-    return "unsupported", "an SGX job can have only one node"
-  elseif candidate.row.kind ~= "sev" or not (needed or too_wide) then
+  if needed and not kind.spans_nodes then
+    return "unsupported", ("an %s job can have only one node"):format(kind.title)
+  elseif kind.native or not kind.spans_nodes or not (needed or too_wide) then
     return
   end
   local most = spread.most
@@ -104,7 +105,7 @@ end
 
 local function size(request, candidate, site, forecast)
   local partition, kind = candidate.partition, candidate.row.kind
-  local cpus = kind == "native" and request.cpus_per_node or request.cpus
+  local cpus = kind.native and request.cpus_per_node or request.cpus
   cpus = candidate.spread and candidate.spread.cpus or cpus
   local memory = request.memory or resources.memory_setting("def", partition, forecast.memory)
   local limit = resources.memory_setting("max", partition, forecast.memory) or {}
@@ -112,7 +113,7 @@ local function size(request, candidate, site, forecast)
   candidate.gres, candidate.count = resources.reservation(candidate.row, candidate.mib)
 
   local whole, node_cpus = job.takes_whole_node(partition, cpus, request.exclusive)
-  if kind == "sev" and candidate.mib then
+  if kind.has_guest and candidate.mib then
     -- Slurm multiplies a figure per CPU by all of an exclusive job's CPUs.
     local spread = whole and memory.cpu and math.max(cpus, node_cpus) or cpus
     local more_cpus, more = with_guest(site, limit, spread, memory)

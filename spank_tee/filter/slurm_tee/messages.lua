@@ -54,7 +54,7 @@ function M.placed(request, chosen, site)
     local limit = best.walled and "the MaxWall of its QOS or account" or best.name
     text = text .. warning:format(best.wanted_time, limit, best.max_time, verdict)
   end
-  if best.row.kind == "sgx" and (best.mib or math.huge) > best.row.epc then
+  if best.row.kind.has_enclaves and (best.mib or math.huge) > best.row.epc then
     local warning = "\ntee: warning: the job is larger than the %d MiB of EPC, "
       .. "so it gets all of it and will page: %s"
     local cost = best.prediction and slowdown(best.prediction) or "it may run many times slower"

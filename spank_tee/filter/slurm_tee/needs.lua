@@ -66,7 +66,7 @@ function M.unmet(needs, row)
     if
       (need.tee and not row.tee[need.tee])
       or (need.level and not levels[need.level])
-      or (need.enclosed and row.kind == "native")
+      or (need.enclosed and row.kind.native)
     then
       return need
     end

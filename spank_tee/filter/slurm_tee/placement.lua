@@ -12,8 +12,6 @@ local M = {}
 local UNKNOWN_SECONDS = 3600
 -- Run times within this factor are too close for a prediction to separate.
 local CLOSE = 1.1
--- The order without a table: by what each kind usually costs.
-local KIND_ORDER = { native = 1, sev = 2, sgx = 3 }
 
 -- Every field is named here, or Lua would rebuild the table several times as it grows.
 local function new_candidate(name, row, partition)
@@ -49,7 +47,7 @@ end
 local function set_time(request, candidate, site, forecast)
   local prediction = candidate.prediction
   candidate.time, candidate.time_min = request.time, request.time_min
-  if request.time and prediction and site.stretch_time and candidate.row.kind ~= "native" then
+  if request.time and prediction and site.stretch_time and not candidate.row.kind.native then
     candidate.wanted_time = resources.stretch(request.time, prediction)
     local wall = accounting.max_wall(forecast.limits, request, candidate)
     -- One below the native limit is for Slurm to enforce, as it would natively.
@@ -108,7 +106,7 @@ local function better(a, b)
   elseif finish(a) ~= finish(b) then
     return finish(a) < finish(b)
   end
-  return KIND_ORDER[a.row.kind] < KIND_ORDER[b.row.kind]
+  return a.row.kind.order < b.row.kind.order
 end
 
 -- A job has one GRES request, memory size and time limit for all its partitions.

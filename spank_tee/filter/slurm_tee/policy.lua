@@ -1,14 +1,23 @@
 -- The site's policy, as `stee config apply` wrote it.
 
+local kinds = require("slurm_tee.kinds")
 local watch = require("slurm_tee.watch")
 
 local FORMAT = 1
 
 local M = {}
 
+local function resolve_kind(row)
+  row.kind = assert(kinds[row.kind], "it has an unknown kind of TEE; run `stee config apply`")
+end
+
 local function parse(_, source)
   local site = assert((loadstring or load)(source, "=policy"))()
   assert(site.format == FORMAT, "it is from another release; run `stee config apply`")
+  resolve_kind(site.unlisted)
+  for _, row in pairs(site.partitions) do
+    resolve_kind(row)
+  end
   return site
 end
 
@@ -19,7 +28,7 @@ function M.watch(path)
   end
 end
 
--- A partition's protection, its kind (native, sev or sgx), and what it satisfies.
+-- A partition's protection, its kind (a row of kinds.lua), and what it satisfies.
 function M.row(site, name)
   return site.partitions[name] or site.unlisted
 end

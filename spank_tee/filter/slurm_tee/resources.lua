@@ -1,12 +1,18 @@
 -- What a job must reserve in a partition: memory, GRES and time.
 
 local job = require("slurm_tee.job")
+local kinds = require("slurm_tee.kinds")
 
 local M = {}
 
-local OURS = { tee_asid = true, tee_epc = true }
 local YEAR_MINUTES = 365 * 24 * 60
 local DEVICES = { gpu = true, mps = true, shard = true }
+local OURS = {}
+for _, kind in pairs(kinds) do
+  if kind.gres then
+    OURS[kind.gres] = true
+  end
+end
 
 -- A request or a default, as { node = MiB } or { cpu = MiB }. Slurm's 0 is the whole node.
 function M.memory(per_node, per_cpu)
@@ -57,10 +63,8 @@ end
 
 -- The GRES that a job of this size takes in a partition: its name and count, or nil.
 function M.reservation(row, mib)
-  if row.kind == "sev" then
-    return "tee_asid", 1
-  elseif row.kind == "sgx" then
-    return "tee_epc", math.min(mib or row.epc, row.epc)
+  if row.kind.gres then
+    return row.kind.gres, row.kind.has_enclaves and math.min(mib or row.epc, row.epc) or 1
   end
 end
 

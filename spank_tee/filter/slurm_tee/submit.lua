@@ -2,6 +2,7 @@
 
 local directives = require("slurm_tee.directives")
 local job = require("slurm_tee.job")
+local kinds = require("slurm_tee.kinds")
 local messages = require("slurm_tee.messages")
 local needs = require("slurm_tee.needs")
 local placement = require("slurm_tee.placement")
@@ -11,6 +12,9 @@ local refusal = require("slurm_tee.refusal")
 local resources = require("slurm_tee.resources")
 
 local M = {}
+
+-- The --tee of a job that has only --tee-image.
+local TEE_OF_AN_IMAGE = "sgx"
 
 local function account_and_qos(job_desc)
   return job_desc.account or job_desc.default_account, job_desc.qos or job_desc.default_qos
@@ -29,9 +33,9 @@ local function destinations(job_desc, part_list)
   return chosen or job.open_partitions(part_list, job.default_partition(part_list) or ""), chosen
 end
 
-local function all_of_kind(site, names, kind)
+local function all_are(site, names, trait)
   for _, name in ipairs(names) do
-    if policy.row(site, name).kind ~= kind then
+    if not policy.row(site, name).kind[trait] then
       return false
     end
   end
@@ -55,7 +59,7 @@ local function remedy(site, dropped, wanted, part_list)
   local usable = {}
   for name, partition in pairs(part_list) do
     local row = policy.row(site, name)
-    if not needs.unmet(wanted, row) and not (row.kind == "sgx" and has_level(dropped)) then
+    if not needs.unmet(wanted, row) and not (row.kind.has_enclaves and has_level(dropped)) then
       usable[name] = partition
     end
   end
@@ -77,7 +81,7 @@ local function check_dropped(site, dropped, names, part_list, may_get_sgx)
       local advice = remedy(site, dropped, wanted, part_list)
       refusal.raise("dropped_directive", text, need.why, name:sub(1, 64), advice)
     end
-    may_get_sgx = may_get_sgx or policy.row(site, name).kind == "sgx"
+    may_get_sgx = may_get_sgx or policy.row(site, name).kind.has_enclaves
   end
   if may_get_sgx and has_level(dropped) then
     local text = "the script's --sensitivity did not arrive as an option (REST and scrontab drop "
@@ -122,9 +126,7 @@ local function read_request(site, job_desc, options, wanted, chosen)
       or job_desc.features
       or job_desc.reservation
       or job_desc.tres_per_node,
-    sgx = options.tee_image
-      or options.tee == "sgx"
-      or (chosen and all_of_kind(site, chosen, "sgx")),
+    has_image = options.tee_image or (chosen and all_are(site, chosen, "needs_image")),
   }
   request.cpus, request.cpus_per_node = job.cpus(job_desc)
   request.account, request.qos = account_and_qos(job_desc)
@@ -215,27 +217,28 @@ function M.run(site, current_forecast, job_desc, part_list)
   local dropped = dropped_options(job_desc, options)
   local steered = options.tee or options.sensitivity or options.tee_sealed or chosen
   if options.tee_image and not steered then
-    options.tee = "sgx"
+    options.tee = TEE_OF_AN_IMAGE
   end
   local wanted = minimums(site, job_desc, needs.from_options(site, options))
   local free_choice = #wanted > 0 and not chosen
-  local asks_for_sgx = (options.tee or dropped.tee or ""):lower() == "sgx"
+  local named = kinds[(options.tee or dropped.tee or ""):lower()]
+  local asks_for_image = named and named.needs_image
   if next(dropped) then
     local fixed = free_choice and {} or names
-    local may_get_sgx = free_choice and (asks_for_sgx or options.tee_image)
+    local may_get_sgx = free_choice and (asks_for_image or options.tee_image)
     for _, need in ipairs(check_dropped(site, dropped, fixed, part_list, may_get_sgx)) do
       wanted[#wanted + 1] = need
     end
     directives.overrule_variables(job_desc, dropped)
   end
-  if #wanted == 0 and all_of_kind(site, names, "native") then
+  if #wanted == 0 and all_are(site, names, "native") then
     return explain(job_desc, function()
       return {}
     end, "placed: partition " .. table.concat(names, ",") .. ", since the job needs no protection")
   end
 
   local request = read_request(site, job_desc, options, wanted, not free_choice and names or nil)
-  request.sgx = request.sgx or asks_for_sgx
+  request.has_image = request.has_image or asks_for_image
   local forecast = current_forecast(site)
   local candidates, placed = placement.choose(
     request,
@@ -280,7 +283,7 @@ function M.is_protected(site, job_desc, part_list)
   return site ~= nil
     and (
       #minimums(site, job_desc, {}) > 0
-      or not all_of_kind(site, destinations(job_desc, part_list), "native")
+      or not all_are(site, destinations(job_desc, part_list), "native")
     )
 end
 

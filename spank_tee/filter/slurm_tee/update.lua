@@ -125,7 +125,7 @@ function M.run(site, _, job_desc, job_rec, part_list)
   if moves(job_desc) then
     names = check_partitions(site, job_desc, job_rec, part_list, kind)
   end
-  if kind == "native" then
+  if kind.native then
     return
   end
   local unsupported = resources.unsupported(job_desc)
@@ -145,7 +145,7 @@ function M.run(site, _, job_desc, job_rec, part_list)
     job_desc.max_nodes = 1
   end
   keep_gres(job_desc, job_rec, reservation_after(site, job_desc, job_rec, names))
-  if kind == "sev" then
+  if kind.has_guest then
     keep_guest_memory(site, job_desc, job_rec)
   end
 end
@@ -166,7 +166,7 @@ function M.is_protected(site, job_desc, job_rec)
   for _, name in
     ipairs(site and job.split(job_rec.partition .. "," .. (job_desc.partition or "")) or {})
   do
-    if policy.row(site, name).kind ~= "native" then
+    if not policy.row(site, name).kind.native then
       return true
     end
   end
