@@ -6,6 +6,7 @@ dist_lua_DATA = spank_tee/filter/slurm_tee.lua
 dist_luamodule_DATA = \
 	spank_tee/filter/slurm_tee/accounting.lua \
 	spank_tee/filter/slurm_tee/directives.lua \
+	spank_tee/filter/slurm_tee/dropped.lua \
 	spank_tee/filter/slurm_tee/eligibility.lua \
 	spank_tee/filter/slurm_tee/forecast.lua \
 	spank_tee/filter/slurm_tee/history.lua \

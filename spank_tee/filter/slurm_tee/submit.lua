@@ -1,6 +1,6 @@
 -- A new job: reads what it asks for, has it placed, and writes the terms into its description.
 
-local directives = require("slurm_tee.directives")
+local dropped = require("slurm_tee.dropped")
 local job = require("slurm_tee.job")
 local kinds = require("slurm_tee.kinds")
 local messages = require("slurm_tee.messages")
@@ -42,53 +42,41 @@ local function all_are(site, names, trait)
   return true
 end
 
-local function dropped_options(job_desc, options)
-  local dropped = directives.read(job_desc)
-  for name in pairs(options) do
-    dropped[name] = nil
+-- Of the plain partitions only the default is offered: the others may be meant for other work.
+local function offered(site, default)
+  local names = { default }
+  for _, name in ipairs(site.order) do
+    names[#names + 1] = name ~= default and name or nil
   end
-  return dropped
+  return names
 end
 
--- An SGX node has to know of a level, to keep debug enclaves out, and the filter can't tell it.
-local function has_level(options)
-  return (options.sensitivity or "none"):lower() ~= "none"
+-- To ask for a kind that needs an image, by --tee or by partition, is as good as to name one.
+local function implies_image(site, tee, chosen)
+  local kind = tee and kinds[tee:lower()]
+  return kind and kind.needs_image or chosen and all_are(site, chosen, "needs_image")
 end
 
-local function remedy(site, dropped, wanted, part_list)
-  local usable = {}
-  for name, partition in pairs(part_list) do
-    local row = policy.row(site, name)
-    if not needs.unmet(wanted, row) and not (row.kind.has_enclaves and has_level(dropped)) then
-      usable[name] = partition
-    end
+-- The protection that the job needs, and the partitions among which to look for it.
+local function read_goal(site, job_desc, part_list)
+  local options = job.options(job_desc)
+  local lost = dropped.read(job_desc, options)
+  local names, named = destinations(job_desc, part_list)
+  local steered = options.tee or options.sensitivity or options.tee_sealed or named
+  if options.tee_image and not steered then
+    options.tee = TEE_OF_AN_IMAGE
   end
-  local choices = next(usable) and ", or " .. messages.choices(wanted, usable, site)
-  return "give the option to sbatch" .. (choices or "")
-end
-
-local function check_dropped(site, dropped, names, part_list, may_get_sgx)
-  if dropped.tee_image or dropped.tee_sealed then
-    local text = "the script's --tee-%s did not arrive; submit it with sbatch"
-    refusal.raise("dropped_directive", text, dropped.tee_sealed and "sealed" or "image")
-  end
-  local wanted = needs.from_options(site, dropped)
-  for _, name in ipairs(names) do
-    local need = needs.unmet(wanted, policy.row(site, name))
-    if need then
-      local text = "the script's %s did not arrive as an option (REST and scrontab drop it), "
-        .. "and partition %s does not satisfy it; %s"
-      local advice = remedy(site, dropped, wanted, part_list)
-      refusal.raise("dropped_directive", text, need.why, name:sub(1, 64), advice)
-    end
-    may_get_sgx = may_get_sgx or policy.row(site, name).kind.has_enclaves
-  end
-  if may_get_sgx and has_level(dropped) then
-    local text = "the script's --sensitivity did not arrive as an option (REST and scrontab drop "
-      .. "it), so an SGX node would allow debug enclaves; %s"
-    refusal.raise("dropped_directive", text, remedy(site, dropped, wanted, part_list))
-  end
-  return wanted
+  local wanted = minimums(site, job_desc, needs.from_options(site, options))
+  local chosen = (named or #wanted == 0) and names or nil
+  local goal = {
+    options = options,
+    needs = wanted,
+    chosen = chosen, -- nil if the choice is the filter's
+    partitions = chosen or offered(site, names[1]),
+    has_image = options.tee_image or implies_image(site, options.tee or lost.tee, chosen),
+  }
+  dropped.honour(site, lost, goal, job_desc, part_list)
+  return goal
 end
 
 local function positive(minutes)
@@ -101,14 +89,16 @@ local function unsealable(options)
   end
 end
 
-local function read_request(site, job_desc, options, wanted, chosen)
+local function read_request(job_desc, goal)
+  local options = goal.options
   -- A job that has passed here before, as in a federation, starts again from its native figures.
   local earlier = record.read(job_desc.admin_comment) or {}
   -- Slurm leaves the offset at 0, not unset, for those jobs and for scrontab's.
   local component = job.number(job_desc.het_job_offset) and not (job_desc.cron_job or next(earlier))
   local request = {
-    needs = wanted,
-    chosen = chosen,
+    needs = goal.needs,
+    chosen = goal.chosen,
+    has_image = goal.has_image,
     spread = job.spread(job_desc),
     exclusive = job_desc.shared == 0,
     copies = job.copies(job_desc),
@@ -126,20 +116,10 @@ local function read_request(site, job_desc, options, wanted, chosen)
       or job_desc.features
       or job_desc.reservation
       or job_desc.tres_per_node,
-    has_image = options.tee_image or (chosen and all_are(site, chosen, "needs_image")),
   }
   request.cpus, request.cpus_per_node = job.cpus(job_desc)
   request.account, request.qos = account_and_qos(job_desc)
   return request
-end
-
--- Of the plain partitions only the default is offered: the others may be meant for other work.
-local function offered(site, defaults)
-  local names = { defaults[1] }
-  for _, name in ipairs(site.order) do
-    names[#names + 1] = name ~= defaults[1] and name or nil
-  end
-  return names
 end
 
 local function write_record(job_desc, request, chosen)
@@ -193,12 +173,21 @@ local function starts_soon(job_desc)
   return job_desc.priority ~= 0 and not job_desc.dependency and job_desc.begin_time <= os.time()
 end
 
+local function add_to_queue(forecast, job_desc, request, chosen)
+  local best = chosen[1]
+  if best.share and best.run and starts_soon(job_desc) then
+    for _, candidate in ipairs(chosen) do
+      forecast:add(candidate.name, (candidate.share or 0) * request.copies / #chosen, best.run)
+    end
+  end
+end
+
 -- `stee explain` submits with --test-only and this variable, and is answered by a refusal.
-local function explain(job_desc, verdicts, outcome)
+local function explain(job_desc, outcome, candidates, chosen)
   if job_desc.script and job_desc.environment.SLURM_TEE_EXPLAIN then
-    verdicts = verdicts()
-    verdicts[#verdicts + 1] = outcome
-    error({ text = "explanation\ntee: " .. table.concat(verdicts, "\ntee: ") }, 0)
+    local lines = candidates and messages.verdicts(candidates, chosen) or {}
+    lines[#lines + 1] = outcome
+    error({ text = "explanation\ntee: " .. table.concat(lines, "\ntee: ") }, 0)
   end
 end
 
@@ -210,67 +199,36 @@ local function settle_qos(site, job_desc)
   end
 end
 
-function M.run(site, current_forecast, job_desc, part_list)
-  settle_qos(site, job_desc)
-  local options = job.options(job_desc)
-  local names, chosen = destinations(job_desc, part_list)
-  local dropped = dropped_options(job_desc, options)
-  local steered = options.tee or options.sensitivity or options.tee_sealed or chosen
-  if options.tee_image and not steered then
-    options.tee = TEE_OF_AN_IMAGE
-  end
-  local wanted = minimums(site, job_desc, needs.from_options(site, options))
-  local free_choice = #wanted > 0 and not chosen
-  local named = kinds[(options.tee or dropped.tee or ""):lower()]
-  local asks_for_image = named and named.needs_image
-  if next(dropped) then
-    local fixed = free_choice and {} or names
-    local may_get_sgx = free_choice and (asks_for_image or options.tee_image)
-    for _, need in ipairs(check_dropped(site, dropped, fixed, part_list, may_get_sgx)) do
-      wanted[#wanted + 1] = need
-    end
-    directives.overrule_variables(job_desc, dropped)
-  end
-  if #wanted == 0 and all_are(site, names, "native") then
-    return explain(job_desc, function()
-      return {}
-    end, "placed: partition " .. table.concat(names, ",") .. ", since the job needs no protection")
-  end
-
-  local request = read_request(site, job_desc, options, wanted, not free_choice and names or nil)
-  request.has_image = request.has_image or asks_for_image
-  local forecast = current_forecast(site)
-  local candidates, placed = placement.choose(
-    request,
-    free_choice and offered(site, names) or names,
-    part_list,
-    site,
-    forecast
-  )
-  local function verdicts()
-    return messages.verdicts(candidates, placed)
-  end
-  local best = placed[1]
-  if not best then
+local function place(site, forecast, goal, job_desc, part_list)
+  local request = read_request(job_desc, goal)
+  local candidates, chosen = placement.choose(request, goal.partitions, part_list, site, forecast)
+  if not chosen[1] then
     local reason, text = messages.refused(request, candidates, part_list, site)
-    explain(job_desc, verdicts, "refused: " .. text)
+    explain(job_desc, "refused: " .. text, candidates, chosen)
     refusal.raise(reason, "%s", text)
   end
-  local text = messages.placed(request, placed, site)
-  explain(job_desc, verdicts, "placed: " .. text)
-  apply(job_desc, request, placed)
-  if best.share and best.run and starts_soon(job_desc) then
-    for _, candidate in ipairs(placed) do
-      forecast:add(candidate.name, (candidate.share or 0) * request.copies / #placed, best.run)
-    end
-  end
+  local text = messages.placed(request, chosen, site)
+  explain(job_desc, "placed: " .. text, candidates, chosen)
+  apply(job_desc, request, chosen)
+  add_to_queue(forecast, job_desc, request, chosen)
   slurm.log_user("tee: %s", text)
+end
+
+function M.run(site, current_forecast, job_desc, part_list)
+  settle_qos(site, job_desc)
+  local goal = read_goal(site, job_desc, part_list)
+  if #goal.needs == 0 and all_are(site, goal.partitions, "native") then
+    local names = table.concat(goal.partitions, ",")
+    explain(job_desc, "placed: partition " .. names .. ", since the job needs no protection")
+  else
+    place(site, current_forecast(site), goal, job_desc, part_list)
+  end
 end
 
 -- After a fault, perhaps with no policy: whether the job must be refused.
 function M.is_protected(site, job_desc, part_list)
   local options = job.options(job_desc)
-  for _, asked in ipairs({ options, dropped_options(job_desc, options) }) do
+  for _, asked in ipairs({ options, dropped.read(job_desc, options) }) do
     if
       asked.tee_image
       or asked.tee_sealed
