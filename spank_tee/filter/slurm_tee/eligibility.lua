@@ -115,17 +115,19 @@ local function size(request, candidate, site, forecast)
   local whole, node_cpus = job.takes_whole_node(partition, cpus, request.exclusive)
   if kind.has_guest and candidate.mib then
     -- Slurm multiplies a figure per CPU by all of an exclusive job's CPUs.
-    local spread = whole and memory.cpu and math.max(cpus, node_cpus) or cpus
-    local more_cpus, more = with_guest(site, limit, spread, memory)
-    -- A default often shares out all of a node. The guest's needs then come out of it.
     local shared_out = whole and memory.cpu
+    local charged_cpus = shared_out and math.max(cpus, node_cpus) or cpus
+    local guest_cpus, guest_memory = with_guest(site, limit, charged_cpus, memory)
+    -- A default often shares out all of a node. The guest's needs then come out of it.
     if
-      request.memory or (not shared_out and holds(candidate, forecast, limit, more_cpus, more))
+      request.memory
+      or (not shared_out and holds(candidate, forecast, limit, guest_cpus, guest_memory))
     then
       -- A figure per CPU pays for a guest only on a node with at least so many of them.
-      local counts = more_cpus > spread or (candidate.spread and more.cpu and not whole)
-      candidate.node_cpus = counts and more_cpus or nil
-      cpus, memory, candidate.memory = more_cpus, more, more
+      local must_ask_for_cpus = guest_cpus > charged_cpus
+        or (candidate.spread and guest_memory.cpu and not whole)
+      candidate.node_cpus = must_ask_for_cpus and guest_cpus or nil
+      cpus, memory, candidate.memory = guest_cpus, guest_memory, guest_memory
     end
   end
   candidate.cpus = math.max(cpus, request.cpus, whole and node_cpus or 0)

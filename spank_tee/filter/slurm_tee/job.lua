@@ -22,7 +22,7 @@ function M.split(list)
   return items
 end
 
--- What the plugin passed on: tee, sensitivity, tee_image, tee_workload.
+-- The options that the plugin passed on, with _ for - in their names: tee, tee_image and so on.
 function M.options(job)
   local options = {}
   for _, entry in pairs(job.spank_job_env or options) do

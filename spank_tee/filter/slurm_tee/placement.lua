@@ -22,6 +22,7 @@ local function new_candidate(name, row, partition)
     reason = nil, -- set, with why_not, if it is not eligible
     why_not = nil,
     doubtful = nil, -- why it is a last resort
+    spread = nil, -- { most, cpus }, if it gets several nodes in a TEE
     native_memory = nil,
     mib = nil, -- the job's own
     memory = nil, -- to ask for, if a guest's needs change it

@@ -19,7 +19,7 @@ return function(parse)
     local rest = first ~= stamp and file:read("*a")
     file:close()
     if first and rest then
-      local ok, result = pcall(parse, first, rest, path)
+      local ok, result = pcall(parse, first, rest)
       if ok then
         value = result
       else
