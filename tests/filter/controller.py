@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
+from labkit.layout import CHECKOUT
 from slurm_tee import paths
 from slurm_tee.config import applied
 from slurm_tee.config.parse import parse
 
-FILTER = Path(__file__).parents[2] / "spank_tee/filter"
+FILTER = CHECKOUT / "spank_tee/filter"
 LUAS = ["lua5.1", "lua5.4"]
 NO_VAL16, NO_VAL, INFINITE = 0xFFFE, 0xFFFFFFFE, 0xFFFFFFFF
 

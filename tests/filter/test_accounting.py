@@ -8,7 +8,7 @@ from harness import Lab, wait_for
 from labkit import cluster, daemons, layout
 from labkit.daemons import Daemon
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.lab, pytest.mark.slow, pytest.mark.timeout(600)]
 
 SLURMDBD_CONF = """
 DbdHost=lab

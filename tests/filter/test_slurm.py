@@ -7,8 +7,8 @@ import pytest
 SCRIPT = "#!/bin/sh\n{}\ntrue\n"
 
 
-def held(lab, *options, script="true"):
-    return lab.submit(script, "--hold", *options)
+def held(lab, *options):
+    return lab.submit("true", "--hold", *options)
 
 
 def refusal(lab, *argv, stdin=""):
