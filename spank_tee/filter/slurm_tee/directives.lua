@@ -59,8 +59,8 @@ local function read_line(line, found)
 end
 
 -- Like sbatch, this stops at the script's first command, and a directive beats a variable.
-function M.read(job_desc)
-  local script, found = job_desc.script, {}
+function M.read(script, environment)
+  local found = {}
   if not script then
     return found
   end
@@ -76,7 +76,6 @@ function M.read(job_desc)
     end
     start = script:find("%S", stop)
   end
-  local environment = job_desc.environment
   for option, variable in pairs(VARIABLES) do
     local value = found[option] == nil and environment[variable]
     if value and value ~= "" then
@@ -87,8 +86,7 @@ function M.read(job_desc)
 end
 
 -- The node reads a variable but no directive, so the one that lost must not reach it.
-function M.overrule_variables(job_desc, options)
-  local environment = job_desc.environment
+function M.overrule_variables(environment, options)
   for option, value in pairs(options) do
     if environment[VARIABLES[option]] then
       environment[VARIABLES[option]] = value

@@ -13,8 +13,8 @@ local function refuse(format, ...)
   refusal.raise("dropped_directive", format, ...)
 end
 
-function M.read(job_desc, arrived)
-  local options = directives.read(job_desc)
+function M.read(arrived, script, environment)
+  local options = directives.read(script, environment)
   for name in pairs(arrived) do
     options[name] = nil
   end
@@ -63,11 +63,11 @@ local function check(site, options, goal, part_list)
 end
 
 -- Adds what the options ask for to the goal's needs, or refuses the job.
-function M.honour(site, options, goal, job_desc, part_list)
+function M.honour(site, options, goal, part_list)
   if next(options) then
     check(site, options, goal, part_list)
     needs.from_options(site, options, goal.needs)
-    directives.overrule_variables(job_desc, options)
+    directives.overrule_variables(goal.environment, options)
   end
 end
 

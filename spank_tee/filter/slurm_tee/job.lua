@@ -34,6 +34,12 @@ function M.options(job)
   return options
 end
 
+-- A batch job's script and environment; other jobs show neither. Slurm builds both at each read.
+function M.batch(job)
+  local script = job.script
+  return script, script and job.environment
+end
+
 -- The fewest CPUs that the job can get on a node: if it has only one, and in any case.
 function M.cpus(job)
   local per_node = math.max(1, short(job.pn_min_cpus) or 1, short(job.cpus_per_task) or 1)

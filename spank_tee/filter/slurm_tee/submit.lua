@@ -60,7 +60,8 @@ end
 -- The protection that the job needs, and the partitions among which to look for it.
 local function read_goal(site, job_desc, part_list)
   local options = job.options(job_desc)
-  local lost = dropped.read(job_desc, options)
+  local script, environment = job.batch(job_desc)
+  local lost = dropped.read(options, script, environment)
   local names, named = destinations(job_desc, part_list)
   local steered = options.tee or options.sensitivity or options.tee_sealed or named
   if options.tee_image and not steered then
@@ -70,12 +71,13 @@ local function read_goal(site, job_desc, part_list)
   local chosen = (named or #wanted == 0) and names or nil
   local goal = {
     options = options,
+    environment = environment,
     needs = wanted,
     chosen = chosen, -- nil if the choice is the filter's
     partitions = chosen or offered(site, names[1]),
     has_image = options.tee_image or implies_image(site, options.tee or lost.tee, chosen),
   }
-  dropped.honour(site, lost, goal, job_desc, part_list)
+  dropped.honour(site, lost, goal, part_list)
   return goal
 end
 
@@ -183,8 +185,8 @@ local function add_to_queue(forecast, job_desc, request, chosen)
 end
 
 -- `stee explain` submits with --test-only and this variable, and is answered by a refusal.
-local function explain(job_desc, outcome, candidates, chosen)
-  if job_desc.script and job_desc.environment.SLURM_TEE_EXPLAIN then
+local function explain(goal, outcome, candidates, chosen)
+  if goal.environment and goal.environment.SLURM_TEE_EXPLAIN then
     local lines = candidates and messages.verdicts(candidates, chosen) or {}
     lines[#lines + 1] = outcome
     error({ text = "explanation\ntee: " .. table.concat(lines, "\ntee: ") }, 0)
@@ -204,11 +206,11 @@ local function place(site, forecast, goal, job_desc, part_list)
   local candidates, chosen = placement.choose(request, goal.partitions, part_list, site, forecast)
   if not chosen[1] then
     local reason, text = messages.refused(request, candidates, part_list, site)
-    explain(job_desc, "refused: " .. text, candidates, chosen)
+    explain(goal, "refused: " .. text, candidates, chosen)
     refusal.raise(reason, "%s", text)
   end
   local text = messages.placed(request, chosen, site)
-  explain(job_desc, "placed: " .. text, candidates, chosen)
+  explain(goal, "placed: " .. text, candidates, chosen)
   apply(job_desc, request, chosen)
   add_to_queue(forecast, job_desc, request, chosen)
   slurm.log_user("tee: %s", text)
@@ -219,7 +221,7 @@ function M.run(site, current_forecast, job_desc, part_list)
   local goal = read_goal(site, job_desc, part_list)
   if #goal.needs == 0 and all_are(site, goal.partitions, "native") then
     local names = table.concat(goal.partitions, ",")
-    explain(job_desc, "placed: partition " .. names .. ", since the job needs no protection")
+    explain(goal, "placed: partition " .. names .. ", since the job needs no protection")
   else
     place(site, current_forecast(site), goal, job_desc, part_list)
   end
@@ -228,7 +230,7 @@ end
 -- After a fault, perhaps with no policy: whether the job must be refused.
 function M.is_protected(site, job_desc, part_list)
   local options = job.options(job_desc)
-  for _, asked in ipairs({ options, dropped.read(job_desc, options) }) do
+  for _, asked in ipairs({ options, dropped.read(options, job.batch(job_desc)) }) do
     if
       asked.tee_image
       or asked.tee_sealed
