@@ -99,7 +99,9 @@ def _parser() -> argparse.ArgumentParser:
             text = "also accept this test authority's chain.pem; its guests are NOT PROTECTED"
             sub.add_argument("--test-root", type=Path, metavar="CHAIN", help=text)
         if "minimum-tcb" in shared:
-            text = "the oldest firmware to accept, such as genoa:snp=27,microcode=86; repeatable"
+            text = (
+                "the oldest firmware to accept, such as genoa:snp=27,microcode=86; one per product"
+            )
             sub.add_argument("--minimum-tcb", action="append", default=[], metavar="TCB", help=text)
         return sub
 

@@ -140,7 +140,7 @@ def verify_report(args: Namespace) -> int:
     for name in FIELDS:
         print(f"{name}: {report.show(name)}")
     root = certificates.read(args.test_root)[-1] if args.test_root else None
-    trust = appraisal.Trust(dict(map(appraisal.parse_minimum, args.minimum_tcb)), root)
+    trust = appraisal.Trust(appraisal.parse_minimums(args.minimum_tcb, "--minimum-tcb"), root)
     leaf, chain = certificates.read(args.cert)[0], certificates.read(args.chain)
     product = appraisal.appraise(report, leaf, chain, trust, args.at)
     has_minimum = product in trust.minimum_tcb

@@ -45,8 +45,7 @@ def _adopt(system: Path, systems: Path) -> str:
 
 
 def create(path: Path, broker: str | None, minimum_tcb: list[str]) -> None:
-    for minimum in minimum_tcb:
-        appraisal.parse_minimum(minimum)
+    appraisal.parse_minimums(minimum_tcb, "--minimum-tcb")
     settings = {"format": FORMAT, "minimum_tcb": minimum_tcb}
     if broker:
         manifest.split_address(broker)
@@ -89,9 +88,7 @@ class Home:
             settings = tomllib.loads(file.read_text(encoding="utf-8-sig"))
             require(settings.pop("format") == FORMAT, f"{file} is from a later release")
             self._broker = settings.pop("broker", "")
-            minimums = [*map(appraisal.parse_minimum, settings.pop("minimum_tcb"))]
-        self.minimum_tcb = dict(minimums)
-        require(len(minimums) == len(self.minimum_tcb), f"{file} names a product twice")
+            self.minimum_tcb = appraisal.parse_minimums(settings.pop("minimum_tcb"), file)
         require(not settings, f"{file} has the unknown key {', '.join(settings)}")
 
     def broker(self) -> str:

@@ -1,5 +1,6 @@
 """verify-report, on reports that real processors signed."""
 
+import json
 from datetime import UTC, datetime
 
 import pytest
@@ -97,6 +98,25 @@ def test_the_test_authority_counts_only_when_its_own_root_is_named(site, tmp_pat
     done = verify_emulated(site.authority, tmp_path, "--test-root", site.authority / "chain.pem")
     assert done.status == 0
     assert "NOT PROTECTED" in done.stdout.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("minimums", "words"),
+    [
+        (["test:snp=99", "Test:microcode=1"], "names test twice"),
+        (["test:snp=99,snp=1"], "names a component twice"),
+    ],
+)
+def test_a_repeated_minimum_is_refused_wherever_it_is_given(site, tmp_path, minimums, words):
+    options = [f"--minimum-tcb={minimum}" for minimum in minimums]
+    root, home = site.authority / "chain.pem", tmp_path / "home"
+    assert words in verify_emulated(site.authority, tmp_path, "--test-root", root, *options).stderr
+    assert words in seal("init", "--home", home, *options).stderr
+    assert not home.exists()
+    must_seal("init", "--home", home)
+    settings = home / "settings.toml"
+    settings.write_text(settings.read_text().replace("[]", json.dumps(minimums)))
+    assert words in seal("revoke", "--home", home, "bundle").stderr
 
 
 def test_a_vlek_serves_only_a_report_that_says_so(tmp_path):

@@ -1,6 +1,6 @@
 """Whether a report comes from a real, up-to-date processor that protects its guest."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -25,7 +25,7 @@ class Trust:
     test_root: x509.Certificate | None = None
 
 
-def parse_minimum(text: str) -> tuple[str, Tcb]:
+def _parse_minimum(text: str) -> tuple[str, Tcb]:
     """PRODUCT:COMPONENT=LEVEL,..."""
     product, _, levels = text.lower().replace(" ", "").partition(":")
     pairs = [level.partition("=") for level in levels.split(",")]
@@ -35,7 +35,21 @@ def parse_minimum(text: str) -> tuple[str, Tcb]:
         f"the minimum TCB {text!r} is not like genoa:snp=27,microcode=86; the products are "
         f"{', '.join(products)}, and the components {', '.join(TCB_COMPONENTS)}",
     )
-    return product, {component: int(level) for component, _, level in pairs}
+    tcb = {component: int(level) for component, _, level in pairs}
+    require(len(tcb) == len(pairs), f"the minimum TCB {text!r} names a component twice")
+    return product, tcb
+
+
+def parse_minimums(texts: Iterable[str], source: object) -> dict[str, Tcb]:
+    """By product. A repeat is refused, since it could lower or drop the level before it."""
+    minimums: dict[str, Tcb] = {}
+    for product, tcb in map(_parse_minimum, texts):
+        require(
+            product not in minimums,
+            f"{source} names {product} twice; give its levels together, with commas between them",
+        )
+        minimums[product] = tcb
+    return minimums
 
 
 def _issuer(certificate: x509.Certificate, others: Sequence[x509.Certificate]) -> x509.Certificate:
