@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+import sys
 import tarfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -122,6 +123,8 @@ def extract(pipe: FileIO, folder: Path) -> list[str]:
             not name.is_absolute() and ".." not in name.parts and "\0" not in entry.name,
             f"the archive's path {entry.name!r} leaves its folder",
         )
+        require(0 <= entry.size <= sys.maxsize, f"the size of {entry.name!r} is malformed")
+        require("\0" not in entry.linkname, f"the target of {entry.name!r} is malformed")
         path = folder / name
         if entry.isdir():
             path.mkdir(exist_ok=True)

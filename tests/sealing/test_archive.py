@@ -105,6 +105,22 @@ def test_a_damaged_archive_is_refused(tmp_path, data, words):
         extract(data, tmp_path / "out")
 
 
+@pytest.mark.parametrize("form", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+@pytest.mark.parametrize("size", [-1, 2**70])
+def test_an_impossible_size_is_refused(tmp_path, form, size):
+    info = tarfile.TarInfo("f")
+    info.size = size
+    with pytest.raises(SealError, match="malformed"):
+        extract(info.tobuf(form) + bytes(2048), tmp_path / "out")
+
+
+def test_a_link_to_a_name_with_a_nul_is_refused(tmp_path):
+    info = tarfile.TarInfo("link")
+    info.type, info.pax_headers = LINK, {"linkpath": "a\0b"}
+    with pytest.raises(SealError, match="malformed"):
+        extract(info.tobuf(tarfile.PAX_FORMAT) + bytes(2048), tmp_path / "out")
+
+
 def test_a_round_trip_keeps_the_files_in_little_memory(tmp_path):
     source, out = tmp_path / "source", tmp_path / "out"
     source.mkdir()
