@@ -1,5 +1,6 @@
 """Small documents that may be hostile, and folders that appear whole or not at all."""
 
+import errno
 import json
 import os
 import shutil
@@ -35,6 +36,18 @@ def canonical(value: object) -> bytes:
     return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
 
 
+def sync_folder(path: Path) -> None:
+    """Until then, a crash can undo a rename in it."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # a file system that can't sync a folder
+            raise
+    finally:
+        os.close(descriptor)
+
+
 def write_durably(path: Path, text: str) -> None:
     """For the owner alone. A key that is lost takes its data with it, hence the fsync."""
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".")
@@ -43,6 +56,7 @@ def write_durably(path: Path, text: str) -> None:
         file.flush()
         os.fsync(descriptor)
     os.replace(draft, path)
+    sync_folder(path.parent)
 
 
 @contextmanager

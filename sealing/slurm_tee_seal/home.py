@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from slurm_tee_seal import age, manifest
 from slurm_tee_seal.errors import parsing, require
-from slurm_tee_seal.files import FORMAT, new_folder, write_durably
+from slurm_tee_seal.files import FORMAT, new_folder, sync_folder, write_durably
 from slurm_tee_seal.manifest import Manifest
 from slurm_tee_seal.snp import appraisal, measurement
 from slurm_tee_seal.snp.authority import private_pem
@@ -57,6 +57,7 @@ def create(path: Path, broker: str | None, minimum_tcb: list[str]) -> None:
         write_durably(draft / "settings.toml", "".join(lines))
         write_durably(draft / "identity.txt", age.new_key().identity + "\n")
         write_durably(draft / "broker.pem", _broker_credentials())
+    sync_folder(path.parent)
 
 
 def refuse_homes(folder: Path) -> None:

@@ -13,6 +13,7 @@ import pytest
 from sealing import rig
 from slurm_tee_seal import manifest, parts
 from slurm_tee_seal.errors import SealError
+from slurm_tee_seal.home import Home
 
 
 @pytest.mark.parametrize(
@@ -59,6 +60,19 @@ def test_nothing_is_overwritten_and_the_home_is_private(owner, site):
     assert "exists already" in rig.seal("image", site.root, "-o", owner.pack()).stderr
     assert (owner.home / "identity.txt").read_text() == before
     assert owner.home.stat().st_mode & 0o077 == 0
+
+
+def test_the_names_of_a_home_and_a_key_are_synced_to_disk(tmp_path, monkeypatch):
+    synced = []
+
+    def note(descriptor):
+        if os.path.isdir(descriptor):
+            synced.extend(os.listdir(descriptor))
+
+    monkeypatch.setattr(os, "fsync", note)
+    rig.must_seal("init", "--home", tmp_path / "home")
+    Home(tmp_path / "home").keep_key("0" * 64, "key")
+    assert {"home", "identity.txt", "0" * 64} <= set(synced)
 
 
 @pytest.mark.parametrize("command", [["image"], ["data", "--public"]])
