@@ -13,6 +13,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from jwcrypto import jwe, jwk
 
+from sealing.rig import seal
 from slurm_tee_seal import manifest
 from slurm_tee_seal.broker import protocol
 from slurm_tee_seal.snp.report import FIELDS, Report
@@ -167,3 +168,10 @@ def test_any_damage_to_an_attestation_gets_an_answer(owner):
         assert ("token" in client.call("attest", attestation)) == unread
 
     check()
+
+
+def test_a_broker_that_cannot_listen_names_the_address_and_the_remedy(owner):
+    done = seal("broker", "--home", owner.home, "--listen", owner.address)
+    assert done.status == 1
+    assert owner.address.replace(":", ", port ") + ": Address already in use" in done.stderr
+    assert "--listen" in done.stderr

@@ -82,7 +82,13 @@ class Server(ThreadingHTTPServer):
         self._tls.load_cert_chain(broker.home.credentials)
         self._places = threading.Semaphore(MAX_CONNECTIONS)
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        super().__init__((host, port), _Handler)
+        try:
+            super().__init__((host, port), _Handler)
+        except OSError as error:
+            raise SealError(
+                f"can't listen on {host}, port {port}: {error.strerror}; "
+                "give a free address of this machine with --listen HOST:PORT"
+            ) from None
 
     def process_request(self, request: Any, client_address: Any) -> None:
         self._places.acquire()
