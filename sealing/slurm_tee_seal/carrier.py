@@ -16,6 +16,10 @@ from pathlib import Path
 from slurm_tee_seal import manifest
 from slurm_tee_seal.errors import SealError, require
 
+RECEIPT = "receipt.json"
+RESULTS = "results.age"
+LOGS_RECEIPT = "logs-receipt.json"
+LOGS = "logs.age"
 MAX_MESSAGE = 1024 * 1024
 BROKER_SECONDS = 60
 _HEADER = struct.Struct("<II")
@@ -56,7 +60,6 @@ class Carrier:
         self._port, self._start, self._address, self._reporter = port, start, broker, reporter
         self._sending = threading.Lock()
         self._broker: socket.socket | None = None
-        self.running = threading.Event()
 
     def send(self, kind: Message, data: bytes = b"") -> None:
         # A guest that has gone is for the reader to notice.
@@ -80,7 +83,7 @@ class Carrier:
 
     def serve(self, results: Path) -> bytes:
         """Until the guest has sent its receipt. Returns the outcome."""
-        with self._port.makefile("rb") as port, (results / "results.age").open("xb") as encrypted:
+        with self._port.makefile("rb") as port, (results / RESULTS).open("xb") as encrypted:
 
             def read(size: int) -> bytes:
                 with suppress(ConnectionError):
@@ -103,18 +106,17 @@ class Carrier:
                     self._exchange(data if kind == Message.SEND else None)
                 elif kind == Message.RUNNING and self._broker:
                     self._broker.close()
-                    self.running.set()
                     print("tee: the broker gave its keys; the script is running", file=sys.stderr)
                 elif kind == Message.RESULTS:
                     encrypted.write(data)
                 elif kind == Message.RECEIPT:
                     encrypted.close()
-                    return _keep_receipt(results / "receipt.json", data)
+                    return _keep_receipt(results / RECEIPT, data)
                 elif kind == Message.LOGS:
-                    with (results / "logs.age").open("ab") as logs:
+                    with (results / LOGS).open("ab") as logs:
                         logs.write(data)
                 elif kind == Message.LOGS_RECEIPT:
-                    _keep_receipt(results / "logs-receipt.json", data)
+                    _keep_receipt(results / LOGS_RECEIPT, data)
                 else:
                     require(kind == Message.FAILED, "the guest sent an unexpected message")
                     raise SealError(f"the sealed guest gave up: {printable(data)}")

@@ -18,7 +18,7 @@ from slurm_tee_seal.errors import parsing, require
 from slurm_tee_seal.files import FORMAT, new_folder, sync_folder, write_durably
 from slurm_tee_seal.manifest import Manifest
 from slurm_tee_seal.snp import appraisal, measurement
-from slurm_tee_seal.snp.authority import private_pem
+from slurm_tee_seal.snp.certificates import private_pem
 
 
 def _broker_credentials() -> str:

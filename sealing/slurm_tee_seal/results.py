@@ -13,6 +13,7 @@ from jwcrypto import jwk, jws
 from jwcrypto.common import JWException
 
 from slurm_tee_seal import age, archive, parts
+from slurm_tee_seal.carrier import LOGS, LOGS_RECEIPT, RECEIPT, RESULTS
 from slurm_tee_seal.errors import SealError, parsing, require
 from slurm_tee_seal.files import canonical, new_folder, read_small, versioned
 from slurm_tee_seal.manifest import Manifest, node_folder
@@ -20,10 +21,6 @@ from slurm_tee_seal.snp.measurement import parse_shape
 from slurm_tee_seal.snp.report import Report
 from slurm_tee_seal.verifier import NOT_PROTECTED, Verifier
 
-RECEIPT = "receipt.json"
-RESULTS = "results.age"
-LOGS_RECEIPT = "logs-receipt.json"
-LOGS = "logs.age"
 _WORST_FIRST = ("failed", "stopped", "completed")
 
 

@@ -16,7 +16,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from slurm_tee_seal import manifest
-from slurm_tee_seal.carrier import Carrier, Message, Reporter, printable
+from slurm_tee_seal.carrier import RESULTS, Carrier, Message, Reporter, printable
 from slurm_tee_seal.errors import SealError, require
 from slurm_tee_seal.manifest import Manifest
 
@@ -158,7 +158,7 @@ def _carry(job_folder: Path, bundle: Path, test_authority: Path, *, is_task: boo
         outcome = _run_guest(job_folder, bundle, packed, own, test_authority)
     except (SealError, OSError) as error:
         with suppress(OSError):
-            (own / "results.age").unlink(missing_ok=True)
+            (own / RESULTS).unlink(missing_ok=True)
             if nodes > 1:
                 _tell_others(own, str(error))
             own.rmdir()

@@ -75,9 +75,8 @@ def test_a_failed_job_still_gives_its_logs(owner, script, status, words):
 @pytest.mark.parametrize(("trap", "status"), [("echo saved; exit 0", "0"), ("", "137")])
 def test_a_stopped_job_gives_what_it_has_and_never_passes_for_complete(owner, trap, status):
     def stop(host, unshare):
-        assert host.running.wait(120)
         children = Path(f"/proc/{unshare.pid}/root{owner.folder}")
-        wait_for(lambda: list(children.glob("guest-*/scratch/out/work/ready")), "the trap")
+        wait_for(lambda: list(children.glob("guest-*/scratch/out/work/ready")), "the trap", 120)
         host.send(carrier.Message.STOP)
 
     bundle = owner.pack(f"trap '{trap}' TERM; : >ready; while :; do sleep 1; done")

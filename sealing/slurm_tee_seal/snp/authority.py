@@ -19,7 +19,7 @@ from sevsnpmeasure.vcpu_types import CPU_SIGS
 from slurm_tee_seal.errors import parsing, require
 from slurm_tee_seal.files import new_folder
 from slurm_tee_seal.snp import report
-from slurm_tee_seal.snp.certificates import CHIP_OID, TCB_OIDS
+from slurm_tee_seal.snp.certificates import CHIP_OID, TCB_OIDS, private_pem
 from slurm_tee_seal.snp.measurement import Boot, Shape
 
 TCB = {"bootloader": 1, "tee": 2, "snp": 3, "microcode": 4}
@@ -52,11 +52,6 @@ def _certify(
     pss = padding.PSS(padding.MGF1(hashes.SHA384()), padding.PSS.DIGEST_LENGTH)
     certificate = builder.sign(issuer_key, hashes.SHA384(), rsa_padding=pss)
     return certificate.public_bytes(serialization.Encoding.PEM)
-
-
-def private_pem(key: ec.EllipticCurvePrivateKey) -> bytes:
-    form = serialization.PrivateFormat.PKCS8
-    return key.private_bytes(serialization.Encoding.PEM, form, serialization.NoEncryption())
 
 
 def create(folder: Path, signer: str = "SEV-VCEK") -> None:
