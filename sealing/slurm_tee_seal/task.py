@@ -12,6 +12,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections import Counter
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -24,6 +25,9 @@ STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, si
 STOP = "stop"  # in the results folder: a node has failed or was stopped, so all stop
 ENDED = "ended"  # in a node's folder: its outcome, or why it has none
 POLL_SECONDS = 0.5
+BEAT_SECONDS = 5
+SILENT_BEATS = 60  # well over the minute for which NFS may hide a change
+LOST = "its carrier stopped answering; it was killed, or lost the shared folder"
 
 
 def _task_index(packed: Manifest) -> int | None:
@@ -100,6 +104,35 @@ def _results_folder() -> Path:
     return Path(f"slurm-{job}{restart}.sealed").absolute()
 
 
+def _beat(own: Path) -> None:
+    """Slurm does not know a later node's carrier, and so never notices its death."""
+    while True:
+        with suppress(OSError):
+            os.utime(own)
+        time.sleep(BEAT_SECONDS)
+
+
+def _watch_beats(results: Path, nodes: int, lost: set[Path]) -> None:
+    """Stops the job once a node's folder no longer changes, and adds that folder to `lost`.
+
+    It counts its own looks and reads no clock, so a suspended job or unequal clocks do no harm.
+    """
+    folders = [manifest.node_folder(results, rank, nodes) for rank in range(1, nodes)]
+    stamps: dict[Path, int] = {}
+    silent: Counter[Path] = Counter()
+    while folders := [f for f in folders if f not in lost and not os.path.exists(f / ENDED)]:
+        for folder in folders:
+            silent[folder] += 1
+            with suppress(OSError):
+                if (stamp := folder.stat().st_mtime_ns) != stamps.get(folder):
+                    stamps[folder], silent[folder] = stamp, 0
+            if silent[folder] >= SILENT_BEATS:
+                lost.add(folder)
+                with suppress(OSError):
+                    (results / STOP).touch()
+        time.sleep(BEAT_SECONDS)
+
+
 def _pass_on_stop(carrier: Carrier, stop: Path | None) -> None:
     while not signal.sigtimedwait(STOP_SIGNALS, POLL_SECONDS) and not (stop and stop.exists()):
         pass
@@ -107,7 +140,12 @@ def _pass_on_stop(carrier: Carrier, stop: Path | None) -> None:
 
 
 def _run_guest(
-    job_folder: Path, bundle: Path, packed: Manifest, own: Path, test_authority: Path
+    job_folder: Path,
+    bundle: Path,
+    packed: Manifest,
+    own: Path,
+    test_authority: Path,
+    lost: set[Path],
 ) -> str:
     env, several = os.environ, packed.nodes > 1
     task, rank = _task_index(packed), int(env.get("SLURM_NODEID", "0"))
@@ -122,6 +160,11 @@ def _run_guest(
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     stop = own.parent / STOP if several else None
     threading.Thread(target=_pass_on_stop, args=[carrier, stop], daemon=True).start()
+    if rank > 0:
+        threading.Thread(target=_beat, args=[own], daemon=True).start()
+    elif several:
+        watched = own.parent, packed.nodes, lost
+        threading.Thread(target=_watch_beats, args=watched, daemon=True).start()
     return printable(carrier.serve(own))
 
 
@@ -132,13 +175,14 @@ def _tell_others(own: Path, ending: str) -> None:
         (own.parent / STOP).touch()
 
 
-def _await_others(results: Path, nodes: int) -> str:
+def _await_others(results: Path, nodes: int, lost: set[Path]) -> str:
     """The job ends with the first node's task, so that waits. Returns what went wrong, if any."""
-    files = [manifest.node_folder(results, rank, nodes) / ENDED for rank in range(nodes)]
-    for file in files:
-        while not file.exists():
+    endings = {}
+    for rank in range(nodes):
+        folder = manifest.node_folder(results, rank, nodes)
+        while not (ended := (folder / ENDED).exists()) and folder not in lost:
             time.sleep(POLL_SECONDS)
-    endings = {file.parent.name: printable(file.read_bytes()) for file in files}
+        endings[folder.name] = printable((folder / ENDED).read_bytes()) if ended else LOST
     return "; ".join(f"{node}: {text}" for node, text in endings.items() if text != "completed")
 
 
@@ -154,8 +198,9 @@ def _carry(job_folder: Path, bundle: Path, test_authority: Path, *, is_task: boo
     results = _results_folder()
     own = manifest.node_folder(results, int(env.get("SLURM_NODEID", "0")), nodes)
     own.mkdir(parents=True)
+    lost: set[Path] = set()
     try:
-        outcome = _run_guest(job_folder, bundle, packed, own, test_authority)
+        outcome = _run_guest(job_folder, bundle, packed, own, test_authority, lost)
     except (SealError, OSError) as error:
         with suppress(OSError):
             (own / RESULTS).unlink(missing_ok=True)
@@ -167,7 +212,7 @@ def _carry(job_folder: Path, bundle: Path, test_authority: Path, *, is_task: boo
         _tell_others(own, outcome)
         if not is_task:
             return 0
-        faults = _await_others(results, nodes)
+        faults = _await_others(results, nodes, lost)
         outcome = f"did not complete ({faults})" if faults else outcome
     print(f"tee: the sealed job {outcome}; see {results}", file=sys.stderr)
     return 0 if outcome == "completed" else 1
