@@ -12,7 +12,8 @@ PROGRAMS = ("bash", "bwa", "cat", "dd", "grep", "ls", "perl", "sleep")
 
 
 def kernel_package():
-    return max((CACHE / "kernel").glob("*.deb"))
+    """The labs' own. None, which has `build_system` download one, if no lab has run yet."""
+    return max((CACHE / "kernel").glob("*.deb"), default=None)
 
 
 @contextlib.contextmanager

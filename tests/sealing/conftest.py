@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 
+from labkit.layout import CHECKOUT
 from sealing import rig
 from slurm_tee.image.sealed import LIBRARIES
 
@@ -21,14 +22,14 @@ class Site:
     @functools.cached_property
     def program(self):
         """The guest's program under the sanitizers, with machine.c of the tests."""
-        sources = (rig.CHECKOUT / "guest/sealed").glob("*.c")
+        sources = (CHECKOUT / "guest/sealed").glob("*.c")
         sources = [
             file for file in sources if file.name not in ("machine.c", "disks.c", "network.c")
         ]
         sources += ["tests/sealing/machine.c", "guest/channel/io.c"]
         flags = ["-D_GNU_SOURCE", "-I.", "-fsanitize=address,undefined", "-fno-sanitize-recover"]
         argv = ["gcc", *flags, *sources, *LIBRARIES, "-o", self.folder / "init"]
-        subprocess.run(argv, cwd=rig.CHECKOUT, check=True)
+        subprocess.run(argv, cwd=CHECKOUT, check=True)
         return self.folder / "init"
 
 

@@ -11,7 +11,6 @@ import socket
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from types import SimpleNamespace
 
 from slurm_tee_seal import carrier, cli, manifest, parts
@@ -22,7 +21,6 @@ from slurm_tee_seal.home import Home
 from slurm_tee_seal.snp import authority
 from slurm_tee_seal.verifier import Verifier
 
-CHECKOUT = Path(__file__).resolve().parents[2]
 DOMAIN = """<domain><vcpu>1</vcpu><cpu><model>EPYC-Milan</model></cpu>
 <os><kernel>{0}/vmlinuz</kernel><initrd>{0}/initrd.img</initrd><cmdline>{1}</cmdline></os>
 <metadata><launch xmlns="urn:slurm-tee:emulated" policy="0x30000" hostData="{2}"/></metadata>

@@ -2,7 +2,7 @@
 
 import subprocess
 
-from sealing import rig
+from labkit.layout import CHECKOUT
 
 CALLER = """
 #include <stdio.h>
@@ -27,7 +27,7 @@ def test_a_step_is_admitted_only_if_it_is_noted_as_the_first(tmp_path):
     glib = subprocess.check_output(["pkg-config", "--cflags", "--libs", "glib-2.0"], text=True)
     sources = ["prolog-epilog/sealed/admission.c", "prolog-epilog/common/error.c", "-xc", "-"]
     argv = ["gcc", "-D_GNU_SOURCE", "-I.", *sources, *glib.split(), "-o", tmp_path / "admit"]
-    subprocess.run(argv, input=CALLER, text=True, cwd=rig.CHECKOUT, check=True)
+    subprocess.run(argv, input=CALLER, text=True, cwd=CHECKOUT, check=True)
 
     def admit():
         return subprocess.check_output([tmp_path / "admit"], cwd=tmp_path, text=True)

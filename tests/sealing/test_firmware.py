@@ -14,9 +14,9 @@ import pytest
 from sevsnpmeasure.ovmf import OVMF
 from sevsnpmeasure.sev_hashes import SevHashes
 
-from labkit.layout import CACHE
-from sealing import rig
-from slurm_tee.image import kernel, sealed
+from labkit.layout import CACHE, CHECKOUT
+from sealing.cluster import kernel_package
+from slurm_tee.image import sealed
 from slurm_tee_seal.carrier import Message
 from slurm_tee_seal.snp import measurement
 
@@ -27,7 +27,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.debian13, pytest.mark.timeout(1200)]
 def firmware():
     kept = CACHE / "OVMF.amdsev.fd"
     if not kept.exists():
-        subprocess.run([rig.CHECKOUT / "sealing/build-firmware", kept], check=True)
+        subprocess.run([CHECKOUT / "sealing/build-firmware", kept], check=True)
     return kept
 
 
@@ -52,8 +52,7 @@ def booted(boot, table):
 
 
 def test_the_firmware_boots_only_the_files_whose_hashes_are_measured(firmware, tmp_path):
-    package = max((CACHE / "kernel").glob("*.deb"), default=None) or kernel.download(tmp_path)
-    sealed.build_system(package, firmware, rig.CHECKOUT, tmp_path / "system")
+    sealed.build_system(kernel_package(), firmware, CHECKOUT, tmp_path / "system")
     boot = measurement.boot_of(tmp_path / "system")
     table = tmp_path / "table"
     table.write_bytes(SevHashes(boot.kernel, boot.initrd, boot.cmdline).construct_table())

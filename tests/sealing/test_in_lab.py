@@ -1,21 +1,25 @@
 """Sealed jobs in real guests, under real Slurm."""
 
+import glob
 import os
 import random
 import re
 import shutil
 import subprocess
-import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from harness import wait_for
+from labkit.layout import CHECKOUT
 from sealing import rig
 from sealing.cluster import kernel_package, results_of, sealed_cluster, submit
 from slurm_tee.image import sealed
 from slurm_tee_seal import manifest
 from slurm_tee_seal.snp import measurement
+
+pytestmark = pytest.mark.timeout(1200)
 
 ALIGN = """#!/bin/bash
 set -e # {script}
@@ -107,8 +111,7 @@ def test_an_alignment_matches_a_native_one_and_the_host_learns_none_of_it(lab, o
         assert "NOT PROTECTED" in job.stderr
         assert not (job.folder / "stub-ran").exists()
         lab.assert_no_leaks(job)
-        wait_for(lambda: lab.run(["stee", "report", job.id]).returncode == 0, "its report", 120)
-        report = lab.run(["stee", "report", job.id]).stdout
+        report = lab.run(["stee", "report", "--wait=100", job.id], check=True).stdout
         assert re.search("Outcome: +completed", report)
         assert re.search("Sealed: +in form only", report)
 
@@ -254,9 +257,11 @@ def test_two_nodes_talk_only_through_the_tunnel_and_both_give_results(lab, owner
 
 def scratch_disk(lab):
     """The running guest's, through the descriptors of the lab's processes."""
-    for link in lab.sandbox.path("/proc").glob("[0-9]*/fd/*"):
-        if link.is_symlink() and "private/scratch" in os.readlink(link):
-            return link
+    # Processes end and descriptors close meanwhile, which glob.glob, unlike Path.glob, passes over.
+    for link in glob.glob(f"{lab.sandbox.path('/proc')}/[0-9]*/fd/*"):
+        with suppress(OSError):
+            if "private/scratch" in os.readlink(link):
+                return Path(link)
     raise AssertionError("no process has a scratch disk open")
 
 
@@ -264,7 +269,6 @@ def await_writes(disk):
     """The offsets of the blocks in use, once they are as many as the scripts' 4 MiB take."""
 
     def written():
-        time.sleep(0.5)  # each look reads the whole disk
         data = disk.read_bytes()
         return [at for at in range(0, len(data), 4096) if data[at : at + 4096] != bytes(4096)]
 
@@ -319,7 +323,7 @@ def test_a_guest_that_boots_other_files_gets_no_key(lab, owner, file):
 @pytest.mark.slow
 def test_an_owner_rebuilds_the_same_system_image_from_the_sources(owner, tmp_path, monkeypatch):
     monkeypatch.setenv("CFLAGS", "-O0")
-    digest = sealed.build_system(kernel_package(), None, Path(rig.CHECKOUT), tmp_path / "rebuilt")
+    digest = sealed.build_system(kernel_package(), None, CHECKOUT, tmp_path / "rebuilt")
     assert digest == measurement.system_digest(owner.site.system)
     by_hand = subprocess.check_output("sha256sum * | sha256sum", shell=True, cwd=owner.site.system)
     assert by_hand.split()[0].decode() == digest

@@ -12,7 +12,7 @@ from slurm_tee_seal.errors import SealError
 
 
 def run_together(owner, bundle, label):
-    assert owner.site.program.exists()
+    _ = owner.site.program  # built now, or both threads would build it at once
     with ThreadPoolExecutor() as pool:
         return list(pool.map(lambda rank: owner.run(bundle, rank=rank, label=label), (0, 1)))
 

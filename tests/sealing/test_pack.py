@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import pytest
 
+from labkit.layout import CHECKOUT
 from sealing import rig
 from slurm_tee_seal import manifest, parts
 from slurm_tee_seal.errors import SealError
@@ -107,7 +108,7 @@ def test_the_command_shows_progress_on_a_terminal(owner, site):
     near, far = pty.openpty()
     termios.tcsetwinsize(far, (24, 80))
     argv = ["-m", "slurm_tee_seal", "data", "--home", owner.home, site.root, "-o", owner.new("d")]
-    subprocess.run([sys.executable, *argv], cwd=rig.CHECKOUT / "sealing", stderr=far, check=True)
+    subprocess.run([sys.executable, *argv], cwd=CHECKOUT / "sealing", stderr=far, check=True)
     os.close(far)
     shown = b""
     with suppress(OSError), open(near, "rb", buffering=0) as terminal:
@@ -130,7 +131,6 @@ def test_the_same_folder_gives_the_same_image(site, tmp_path):
     assert all(" 1000/1000 " in line for line in listing(site.image).splitlines())
 
 
-@pytest.mark.skipif(not shutil.which("podman"), reason="needs Podman")
 def test_a_container_image_keeps_its_files_and_variables(site, tmp_path, monkeypatch):
     paths = f'graphroot = "{tmp_path}/graph"\nrunroot = "/run/seal-test-{os.getpid()}"'
     (tmp_path / "storage.conf").write_text(f'[storage]\ndriver = "vfs"\n{paths}\n')

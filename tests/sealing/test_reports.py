@@ -1,11 +1,17 @@
-"""verify-report, on reports that real processors signed."""
+"""verify-report, on reports that real processors signed.
+
+The valid report, its VCEK and both chains are from github.com/virtee/sev at 9cf2adb. The report
+that allows debugging, and its VCEK, are from github.com/google/go-sev-guest at af1c107. Both
+projects are under Apache-2.0.
+"""
 
 import json
 from datetime import UTC, datetime
 
 import pytest
 
-from sealing.rig import CHECKOUT, must_seal, seal
+from labkit.layout import CHECKOUT
+from sealing.rig import must_seal, seal
 from slurm_tee_seal.errors import SealError
 from slurm_tee_seal.snp import appraisal, authority, certificates, report
 
@@ -140,10 +146,13 @@ def test_a_report_must_agree_with_its_certificate(site, tmp_path, fields, words)
     assert (done.status, words in done.stderr) == (1, True)
 
 
-@pytest.mark.parametrize("size", [0, 1183, 1185, 1 << 20])
-def test_a_file_of_another_size_is_no_report(site, tmp_path, size):
+@pytest.mark.parametrize(
+    ("size", "words"),
+    [(0, "has 0"), (1183, "has 1183"), (1185, "has 1185"), (1 << 20, "over 64 KiB")],
+)
+def test_a_file_of_another_size_is_no_report(site, tmp_path, size, words):
     (tmp_path / "report").write_bytes(bytes(size))
     chain = site.authority / "chain.pem"
     done = seal("verify-report", tmp_path / "report", "--cert", chain, "--chain", chain)
     assert done.status == 1
-    assert "1184 bytes" in done.stderr or "over 64 KiB" in done.stderr
+    assert words in done.stderr
