@@ -134,8 +134,9 @@ def _watch_beats(results: Path, nodes: int, lost: set[Path]) -> None:
 
 
 def _pass_on_stop(carrier: Carrier, stop: Path | None) -> None:
-    while not signal.sigtimedwait(STOP_SIGNALS, POLL_SECONDS) and not (stop and stop.exists()):
-        pass
+    # Python's sigtimedwait makes up a signal if a suspension outlasts its timeout.
+    while signal.sigpending().isdisjoint(STOP_SIGNALS) and not (stop and stop.exists()):
+        time.sleep(POLL_SECONDS)
     carrier.send(Message.STOP)
 
 

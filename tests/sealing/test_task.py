@@ -69,6 +69,13 @@ def test_a_killed_carrier_fails_the_job_and_is_named(carriers, tmp_path, first_e
     assert (tmp_path / "slurm-1.sealed/node-0/ended").read_text() == first_ends
 
 
+def test_a_signal_to_one_carrier_stops_every_node(carriers):
+    first, later = carriers
+    later.terminate()
+    assert first.wait(30) == 1
+    assert "node-0: stopped; node-1: stopped" in first.stderr.read()
+
+
 def test_a_suspension_or_another_clock_loses_no_node(carriers, tmp_path):
     def outlasts_the_limit(process):
         with pytest.raises(subprocess.TimeoutExpired):
