@@ -22,7 +22,7 @@ def test_a_job_gets_what_was_packed_and_its_results_open(owner, monkeypatch):
     monkeypatch.setenv("KEPT_BACK", "x")
     script = """
         cat 'reads é'/deep/* >copy; cat cohort/a genome/b
-        echo "$UID $PWD $1|$2|$PASSED|$SET|$KEPT_BACK"
+        echo "$UID $PWD $1|$2|$PASSED|$SET|$KEPT_BACK|$SLURM_TEE_PROTECTION"
         echo warning >/dev/stderr; echo x >'reads é/new' || echo read-only
         mkdir closed; echo in >closed/file; chmod 0 closed; ln -s closed/file near; ln -s /etc far
         ln copy twin; sleep 1000 &
@@ -39,7 +39,7 @@ def test_a_job_gets_what_was_packed_and_its_results_open(owner, monkeypatch):
     out = opened.output
     assert (
         out / "stdout"
-    ).read_text() == "secret public 1000 /work one|t w o|a b\n'c'|1=2|\nread-only\n"
+    ).read_text() == "secret public 1000 /work one|t w o|a b\n'c'|1=2||emulated\nread-only\n"
     assert (out / "stderr").read_text().startswith("warning\n")
     assert (out / "status").read_text() == "0\n"
     assert sorted(os.listdir(out / "work")) == ["closed", "copy", "near", "twin"]
