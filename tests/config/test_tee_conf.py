@@ -115,6 +115,28 @@ def test_a_partition_can_be_retired_on_purpose(stee, tmp_path):
     )
 
 
+@pytest.mark.parametrize("stored", ["", '{"format": 0}'])
+def test_protections_are_kept_when_site_json_is_damaged_or_of_another_release(stee, stored):
+    text = EXAMPLE + "\n[qos a;b]\nminimum = low\n"
+    stee("apply", text)
+    whole = files()
+    (applied.folder() / "site.json").write_text(stored)
+    assert "would lose sev-snp" in stee("apply", "")[1]
+    assert "[account hospital]" in stee("apply", text.replace("hospital", "clinic"))[1]
+    assert "[qos a;b]" in stee("apply", EXAMPLE)[1]
+    assert stee("apply", text) == (0, "")
+    assert files() == whole
+
+
+def test_with_no_record_of_what_is_protected_apply_gives_a_remedy_that_works(stee):
+    stee("apply", EXAMPLE)
+    for name, content in files().items():
+        (applied.folder() / name).write_bytes(content[: len(content) // 2])
+    assert "remove node.ini" in stee("apply", "")[1]
+    (applied.folder() / "node.ini").unlink()
+    assert stee("apply", EXAMPLE) == (0, "")
+
+
 def test_without_slurm_conf_the_names_go_unchecked_and_it_says_so(stee, tmp_path):
     (tmp_path / "slurm.conf").unlink()
     status, errors = stee("apply", EXAMPLE)

@@ -108,7 +108,7 @@ def run(args: argparse.Namespace) -> int:
     try:
         before = applied.load_applied()
     except UserError:
-        before = Site()
+        before = applied.load_enforced()
     existing: list[str] | None
     try:
         existing, memory = slurm_conf.read(args.slurm_conf)

@@ -1,5 +1,6 @@
 """The last configuration that passed its checks, in one file for each of its readers."""
 
+import configparser
 import dataclasses
 import hashlib
 import json
@@ -24,11 +25,15 @@ def _keyfile_value(value: object) -> str:
     return str(value).replace("\\", "\\\\")
 
 
+def _sensitive(site: Site) -> dict[str, dict[str, Section]]:
+    return {"sensitive_accounts": site.accounts, "sensitive_qos": site.qos}
+
+
 def node_ini(site: Site) -> str:
     """For the nodes, in the syntax of GLib's key files."""
     sensitive = {
         key: [name for name, row in owners.items() if row["minimum"] != "none"]
-        for key, owners in [("sensitive_accounts", site.accounts), ("sensitive_qos", site.qos)]
+        for key, owners in _sensitive(site).items()
     }
     groups = {
         "cluster": {"format": FORMAT} | site.cluster | sensitive,
@@ -119,3 +124,27 @@ def load_applied() -> Site:
         raise UserError(f"{file} is missing; run `stee config apply`") from None
     except (ValueError, KeyError, TypeError):
         raise UserError(f"{file} is damaged; run `stee config apply`") from None
+
+
+def load_enforced() -> Site:
+    """What node.ini protects, for when site.json can't say. Of a minimum it has only the owner."""
+    file, site = folder() / "node.ini", Site()
+    groups = configparser.ConfigParser(interpolation=None)
+    try:
+        groups.read_string(file.read_text(encoding="utf-8"))
+        # The last group, so the file is whole.
+        groups.get("unlisted", "protection")
+        for group in groups:
+            if (name := group.removeprefix("partition ")) != group:
+                site.partitions[name] = {"protection": groups.get(group, "protection")}
+        for key, owners in _sensitive(site).items():
+            for name in re.findall(r"((?:\\.|[^;\\])+);", groups.get("cluster", key)):
+                owners[re.sub(r"\\(.)", r"\1", name)] = {"minimum": "unknown"}
+    except FileNotFoundError:
+        pass
+    except (configparser.Error, ValueError):
+        raise UserError(
+            f"neither site.json nor {file} can be read, so what is protected now is unknown; "
+            "make sure that tee.conf is whole, remove node.ini, and apply again"
+        ) from None
+    return site
