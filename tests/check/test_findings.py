@@ -2,6 +2,7 @@
 
 import grp
 import json
+import os
 import re
 import shutil
 from pathlib import Path
@@ -38,6 +39,20 @@ def mode(name, bits):
     return lambda node: (node.root / name).chmod(bits)
 
 
+def linked_through(bits, owner=0):
+    """lib/guest leads to a sound folder, by way of a link in a folder with that mode."""
+
+    def fault(node):
+        (node.root / "lib/guest").rename(node.root / "lib/real")
+        (node.root / "links").mkdir()
+        (node.root / "links").chmod(bits)
+        (node.root / "links/guest").symlink_to("../lib/real")
+        os.lchown(node.root / "links/guest", owner, 0)
+        (node.root / "lib/guest").symlink_to(node.root / "links/guest")
+
+    return fault
+
+
 def old_libvirt(node):
     (node.root / LIBRARIES / "libvirt.so.0").unlink()
     (node.root / LIBRARIES / "libvirt.so.0.9000.0").touch()
@@ -69,6 +84,12 @@ ERRORS = [
     ("release", "cpu001", edit("libexec/node", __version__, "9.9"), "node is 9.9"),
     ("node-programs", "cpu900", without("libexec/node"), "slurm-tee-node"),
     ("writable", "amd01", mode("lib/guest", 0o777), "lib/guest"),
+    ("writable", "amd01", linked_through(0o777), "links, and"),
+    ("writable", "amd01", linked_through(0o1777, owner=65534), "links/guest, and"),
+    ("writable", "amd01", mode("share/templates/sev-snp.xml", 0o666), "sev-snp.xml"),
+    ("writable", "amd01", mode(QEMU, 0o777), QEMU),
+    ("writable", "amd01", mode(FIRMWARE, 0o666), FIRMWARE),
+    ("writable", "cpu001", mode("lib/spank_tee.so", 0o777), "spank_tee.so"),
     ("prolog-flags", "amd01", edit(SLURM, ",Contain"), "PrologFlags=Alloc,Contain"),
     ("run-in-job", "amd01", edit(SLURM, ",Contain", ",Contain,RunInJob"), "RunInJob"),
     ("prolog-guard", "amd01", edit(SLURM, "Prolog=", "Epilog="), "|| exit 1"),
@@ -177,6 +198,7 @@ def test_other_ways_to_write_the_same_setup_are_no_fault(node):
     node.replace(SLURM, "\n", "\r\n")
     node.replace("proc/812/limits", "unlimited", "65536")
     node.replace("proc/812/status", "1fffeffffff", "1ffffffffff")
+    linked_through(0o1777)(node)
     assert node.findings("amd03") == []
     assert "amd (sev-snp)" in node.stee("check", "--node=amd03")[1]
 

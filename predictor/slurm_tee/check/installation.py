@@ -1,6 +1,8 @@
 """Our own files: the applied configuration, the parts' releases, and who can change them."""
 
+import os
 import stat
+from collections.abc import Iterator
 from pathlib import Path
 
 from slurm_tee import __version__, paths
@@ -92,31 +94,45 @@ def _node_programs() -> Findings:
         yield error("release", f"{node} is {stamp.release}, and stee {__version__}", _REINSTALL)
 
 
-def _open_to_users(path: Path) -> Path | None:
-    """The path itself, or a folder above it, if someone other than root can replace it."""
-    real = path.resolve()
-    for part in (real, *real.parents):
-        if not part.exists():
-            continue
-        status = part.stat()
-        shared = status.st_mode & stat.S_IWOTH or (status.st_mode & stat.S_IWGRP and status.st_gid)
-        if status.st_uid != 0 or (shared and not status.st_mode & stat.S_ISVTX):
-            return part
-    return None
+def _way_to(path: Path, seen: set[Path]) -> Iterator[Path]:
+    """Every folder, link and file that the kernel passes to reach the path."""
+    for part in (*reversed(path.parents), path):
+        step = Path(os.path.realpath(part.parent), part.name)
+        if step not in seen and os.path.lexists(step):
+            seen.add(step)
+            yield step
+            if step.is_symlink():
+                yield from _way_to(step.parent / step.readlink(), seen)
+
+
+def _open_to_users(path: Path) -> bool:
+    status = path.lstat()
+    if stat.S_ISLNK(status.st_mode):
+        # A link can only be replaced, and a sticky folder still lets its owner do that.
+        return bool(status.st_uid and path.parent.stat().st_mode & stat.S_ISVTX)
+    shared = status.st_mode & stat.S_IWOTH or (status.st_mode & stat.S_IWGRP and status.st_gid)
+    sticky = stat.S_ISDIR(status.st_mode) and status.st_mode & stat.S_ISVTX
+    return bool(status.st_uid or (shared and not sticky))
+
+
+def _trusted(subject: Subject) -> Iterator[Path]:
+    yield from (applied.folder() / "node.ini", Path(paths.LIBEXEC_DIR, "node"))
+    yield from (each.plugin for each in subject.slurm.listings() if each.plugin.is_absolute())
+    if subject.protections("sev"):
+        guest = subject.site.guest
+        yield from (Path(guest["image"], name) for name in ("vmlinuz", "initrd.img"))
+        yield from sorted(Path(guest["templates"]).glob("*.xml"))
+        yield from (subject.machine.path(guest[key]) for key in ("qemu", "firmware") if guest[key])
 
 
 def _ownership(subject: Subject) -> Findings:
-    trusted = [applied.folder() / "node.ini", Path(paths.LIBEXEC_DIR, "node")]
-    if subject.protections("sev"):
-        guest = subject.site.guest
-        trusted += [Path(guest["image"], "vmlinuz"), Path(guest["image"], "initrd.img")]
-        trusted += [Path(guest["templates"], "guest.xml")]
-    for part in filter(None, map(_open_to_users, trusted)):
-        yield error(
-            "writable",
-            f"someone other than root can change {part}, and with it what protects a job",
-            f"chown root: {part}; chmod go-w {part}",
-        )
+    for file in _trusted(subject):
+        if part := next(filter(_open_to_users, _way_to(file, set())), None):
+            yield error(
+                "writable",
+                f"someone other than root can change {part}, and with it what protects a job",
+                f"chown -h root: {part}; chmod go-w {part}",
+            )
 
 
 def check(subject: Subject) -> Findings:
