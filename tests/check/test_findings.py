@@ -241,3 +241,12 @@ def test_the_real_qemu_libvirt_and_firmware_are_read_rightly(node):
     facts = json.loads(node.stee("check", "--json", "--node=amd01")[1])
     has_snp = tuple(map(int, facts["facts"]["QEMU"].split("."))) >= (9, 1)
     assert [f["name"] for f in facts["findings"]] == ([] if has_snp else ["qemu-old"])
+
+
+def test_a_boot_whose_node_program_dies_without_a_word_has_failed(node):
+    # Neither may outlast the test.
+    node.monkeypatch.setattr("signal.signal", lambda *_: None)
+    node.monkeypatch.setattr("os.sched_setaffinity", lambda *_: None)
+    node.write({"libexec/node": '#!/bin/sh\n[ "$1" != start ]\n'})
+    found = {each["name"]: each["text"] for each in node.findings("amd01", "--boot")}
+    assert "node start ended with status 1" in found["boot-failed"]

@@ -42,7 +42,7 @@ def _node(verb: str, partition: str, **arguments: object) -> str:
     env = {"SLURM_JOB_ID": str(TRIAL_JOB), "SLURM_JOB_PARTITION": partition}
     done = subprocess.run(argv, env=env, capture_output=True, text=True, errors="replace")
     if done.returncode:
-        raise UserError(done.stderr.strip())
+        raise UserError(done.stderr.strip() or f"node {verb} ended with status {done.returncode}")
     return done.stdout
 
 
@@ -61,7 +61,9 @@ def _run_task(subject: Subject, partition: str, user: pwd.struct_passwd) -> str:
     fields = [field.partition("=")[::2] for field in verdict.split("\0")]
     prefix = [value for name, value in fields if name == "prefix"]
     if not prefix:
-        raise UserError(dict(fields).get("refusal", "the node would run the task outside a guest"))
+        raise UserError(
+            dict(fields).get("refusal") or "the node would run the task outside a guest"
+        )
     done = subprocess.run(
         [*prefix, "/bin/sh", "-c", _TASK],
         user=user.pw_uid,
