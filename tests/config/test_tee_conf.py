@@ -69,6 +69,7 @@ def test_a_file_as_people_save_it_gives_the_same_result(stee, text):
         ("[partition amd]\nprotection =", "2: protection must be one of none, sme, sev"),
         ("[partition amd]\nprotection=sgx", "1: [partition amd] needs the key epc"),
         ("[partition amd]\nprotection=sev\nepc=1G", "3: epc is only for sgx"),
+        ("[partition amd]\nprotection=sgx\nepc=17T", "3: epc must be a size from 1M to 16T"),
         ("[partition arm]\nprotection=sev", "1: Slurm has no partition arm; it has amd, intel"),
         ("[partition amd]\nprotection=sev\n[partition AMD]", "3: [partition AMD] already began"),
         ("[level high]\nprotections=none", "1: high is a built-in level"),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from slurm_tee import paths
 from slurm_tee.config import values
-from slurm_tee.config.protections import PROTECTIONS
+from slurm_tee.config.protections import MAX_EPC_MIB, PROTECTIONS
 
 REQUIRED = object()
 
@@ -47,7 +47,7 @@ def keys() -> list[Key]:
         Key("guest", "bind_private_memory", values.boolean, False),
         Key("guest", "join_timeout", values.whole(1, 86400), 300),
         Key("guest", "boot_timeout", values.whole(1, 86400), 60),
-        Key("guest", "memory_base", values.size, 384),
+        Key("guest", "memory_base", values.size(1 << 30), 384),
         Key("guest", "memory_percent", values.whole(0, 100), 4),
         Key("placement", "stretch_time", values.boolean, True),
         Key("placement", "max_slowdown", values.factor, None),
@@ -59,7 +59,7 @@ def keys() -> list[Key]:
         Key("telemetry", "syscalls", values.one_of(("profiled", "all")), "profiled"),
         Key("telemetry", "spool_limit", values.whole(1, 10_000_000), 100_000),
         Key("partition", "protection", protection, REQUIRED),
-        Key("partition", "epc", values.size, REQUIRED, ("sgx",)),
+        Key("partition", "epc", values.size(MAX_EPC_MIB), REQUIRED, ("sgx",)),
         Key("partition", "image", values.image, "", ("sgx",)),
         Key("partition", "engine", engine, "apptainer", enclosed),
         Key("partition", "engine_path", values.path, "", enclosed),

@@ -20,6 +20,8 @@ PROTECTIONS = {
 
 # What Slurm counts on a node of each kind: key slots, and MiB of EPC.
 GRES = {"sev": "tee_asid", "sgx": "tee_epc"}
+# Far above what any machine has.
+MAX_EPC_MIB = 1 << 24
 
 # Lowest first. No partition serves `restricted` by itself: that takes a sealed job.
 LEVELS = ("none", "low", "medium", "high", "restricted")

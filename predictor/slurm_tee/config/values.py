@@ -32,11 +32,14 @@ def port_range(text: str) -> list[int]:
     return [int(match[1]), int(match[2])]
 
 
-def size(text: str) -> int:
-    with contextlib.suppress(UserError):
-        if 1 <= (mib := units.mebibytes(text, "size")) < 1 << 30:
-            return int(mib)
-    raise ValueError("a size of at least 1M, such as 512M or 64G")
+def size(most_mib: int) -> Callable[[str], int]:
+    def read(text: str) -> int:
+        with contextlib.suppress(UserError):
+            if 1 <= (mib := units.mebibytes(text, "size")) <= most_mib:
+                return int(mib)
+        raise ValueError(f"a size from 1M to {most_mib >> 20}T, such as 512M or 64G")
+
+    return read
 
 
 def factor(text: str) -> float | None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from slurm_tee.config.protections import PROTECTIONS
+from slurm_tee.config.protections import MAX_EPC_MIB, PROTECTIONS
 from slurm_tee.errors import UserError
 
 MIB = 1 << 20
@@ -11,7 +11,7 @@ NUMA_POLICIES = ("interleave", "mirror", "local")
 # Each is far above what any machine or job has.
 _RANGES = {
     "mem_mib": (2**-10, 2**30),
-    "epc_mib": (1, 2**24),
+    "epc_mib": (1, MAX_EPC_MIB),
     "numa_nodes": (1, 1024),
     "cpus": (1, 65536),
     "native_seconds": (1e-4, 1e9),
