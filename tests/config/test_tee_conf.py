@@ -88,6 +88,16 @@ def test_a_mistake_is_named_with_its_line(stee, text, message):
     assert f"tee.conf:{message}" in errors
 
 
+@pytest.mark.parametrize("rest", ["h/stee", "h?a", "h:68x8", "h:65536", "[::1", "me@h", "a..b", ""])
+def test_a_url_that_the_client_could_not_follow_is_refused(stee, rest):
+    assert "2: url must be" in stee("check", f"[service]\nurl = https://{rest}")[1]
+
+
+@pytest.mark.parametrize("rest", ["ctl", "ctl-1.example.org:6828", "[::1]:6828"])
+def test_a_url_may_have_capitals_and_a_last_slash(rest):
+    assert parse(f"[service]\nurl = HTTP://{rest}/", "f").service["url"] == f"http://{rest}"
+
+
 def test_every_mistake_is_reported_at_once_and_check_writes_nothing(stee):
     assert re.findall(r"conf:(\d+)", stee("check", "[guest]\na=1\nb=2\n[x]")[1]) == ["2", "3", "4"]
     assert stee("check", EXAMPLE) == (0, "")

@@ -4,6 +4,7 @@ import configparser
 import contextlib
 import re
 from collections.abc import Callable, Iterable
+from urllib.parse import urlsplit
 
 from slurm_tee import units
 from slurm_tee.errors import UserError
@@ -70,10 +71,12 @@ def image(text: str) -> str:
 
 
 def url(text: str) -> str:
-    scheme, _, rest = text.partition("://")
-    if scheme.lower() not in ("http", "https") or not re.fullmatch(r"[^\s/]\S*", rest):
-        raise ValueError("a URL that starts with http:// or https://")
-    return f"{scheme.lower()}://{rest.rstrip('/')}"
+    host = r"(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?|\[[\w:.%]+\]"
+    if match := re.fullmatch(rf"(?ai)(https?)://((?:{host})(?::[0-9]+)?)/*", text):
+        with contextlib.suppress(ValueError):
+            if urlsplit(text).port != 0:
+                return f"{match[1].lower()}://{match[2]}"
+    raise ValueError("http://HOST[:PORT] or https://HOST[:PORT], with no path")
 
 
 def firmware(text: str) -> str:
