@@ -87,6 +87,12 @@ def test_what_the_site_has_is_kept(site):
     assert site.findings("n1") == []
 
 
+def test_a_site_that_offers_less_epc_gets_that_size_in_tee_conf_too(site):
+    site.replace(SLURM, "intel[01-04]", "intel[01-04] Gres=tee_epc:1000")
+    assert "+epc = 1000M" in adopt(site, "--node=intel01", "--protection=sgx")[0]
+    assert site.findings("intel01") == []
+
+
 def test_a_slurm_that_takes_one_prolog_keeps_the_sites(site):
     site.replace("usr/sbin/slurmd", "24.11.5", "22.05.8")
     site.replace(SLURM, "NodeName=cpu", "Prolog=/site/prolog\nNodeName=cpu")

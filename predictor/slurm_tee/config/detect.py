@@ -78,7 +78,8 @@ def _hooks(edits: Edits, slurm: SlurmSetup, machine: Machine) -> None:
         edits.by_hand.append(f"call the filter from the controller's {script}, as {example} does")
 
 
-def _gres(edits: Edits, slurm: SlurmSetup, node: str, line: Line, name: str, count: int) -> None:
+def _gres(edits: Edits, slurm: SlurmSetup, node: str, line: Line, name: str, count: int) -> int:
+    """Returns the count that Slurm is to give out."""
     if not slurm.has("GresTypes", name):
         _put(edits, slurm, "GresTypes", ",".join([*words(slurm.value("GresTypes")), name]))
     # A site may have chosen to offer less than there is.
@@ -94,6 +95,7 @@ def _gres(edits: Edits, slurm: SlurmSetup, node: str, line: Line, name: str, cou
         )
     elif slurm.gres_conf_count(node, name) != count:
         edits.set(own, "Count", str(count))
+    return count
 
 
 def _partition_name(slurm: SlurmSetup, site: Site, node: str, protection: str) -> str:
@@ -148,7 +150,8 @@ def propose(
     partition = partition or _partition_name(slurm, site, node, offer.protection)
     edits = Edits()
     if offer.capacity:
-        _gres(edits, slurm, node, line, GRES[PROTECTIONS[offer.protection].kind], offer.capacity)
+        name = GRES[PROTECTIONS[offer.protection].kind]
+        offer = offer._replace(capacity=_gres(edits, slurm, node, line, name, offer.capacity))
     nodes = line.pairs["nodename"]
     if not (existing := slurm.partitions.get(partition)):
         edits.append(slurm.file, f"PartitionName={partition} Nodes={nodes}")
