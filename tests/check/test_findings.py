@@ -203,6 +203,34 @@ def test_other_ways_to_write_the_same_setup_are_no_fault(node):
     assert "amd (sev-snp)" in node.stee("check", "--node=amd03")[1]
 
 
+@pytest.mark.parametrize(
+    ("script", "heeded"),
+    [
+        ("\nGUARD || exit\ntrue", True),
+        ('\n"GUARD" >/dev/null 2>&1 ||\n  { logger no; exit 1; }\ntrue', True),
+        ("\ntrue\nexec GUARD\ntrue", True),
+        ("\nset -euo pipefail\nGUARD\ntrue", True),
+        ("\nset -o errexit\nGUARD\ntrue", True),
+        (" -e\nGUARD\ntrue", True),
+        ("\ntrue\nGUARD # last\n\n# end\n", True),
+        ("\nGUARD\nexit 0", False),
+        ("\nGUARD || exit 0", False),
+        ("\nset -e\nGUARD || true", False),
+        ("\nset -e\nset +e\nGUARD\ntrue", False),
+        ("\nGUARD\nset -e\ntrue", False),
+        ("\nGUARD | logger || exit 1", False),
+        ("\nGUARD &", False),
+        ("\necho GUARD", False),
+        ("\n# GUARD || exit 1", False),
+    ],
+)
+def test_a_sites_prolog_counts_only_if_it_fails_with_the_guard(node, script, heeded):
+    guard = f"{node.root}/libexec/prolog-guard"
+    node.write({"slurm/prolog": "#!/bin/bash" + script.replace("GUARD", guard)})
+    node.replace(SLURM, guard, "prolog")
+    assert [found["name"] for found in node.findings("amd01")] == ["prolog-guard"] * (not heeded)
+
+
 def test_only_what_a_machine_is_for_is_checked(node):
     node.remove("dev", "sys", "lib/guest", QEMU, "slurm/job_submit.lua")
     assert node.findings("cpu001") == []

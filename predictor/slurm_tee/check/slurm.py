@@ -59,7 +59,8 @@ def _scripts(subject: Subject) -> Findings:
     if subject.partitions and not slurm.has_guard():
         yield error(
             "prolog-guard",
-            "no Prolog runs the guard, so without the plugin this node would run jobs unprotected",
+            "no Prolog runs the guard and fails with it, so without the plugin this node would "
+            "run jobs unprotected",
             f"set Prolog={guard} in {slurm.file}, or start your Prolog with `{guard} || exit 1`",
         )
     if slurm.is_controller(subject.node) and not slurm.calls_filter():

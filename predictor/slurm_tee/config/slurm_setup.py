@@ -82,6 +82,20 @@ def _has(hostlist: str, node: str) -> bool:
     return any(node.startswith(p.partition("[")[0]) and node in host_names(p) for p in patterns)
 
 
+def _fails_with_guard(script: str) -> bool:
+    """Whether a shell script runs the guard, and fails when that does."""
+    code = re.sub(r"(?m)(?:^|\s)#.*", "", script).replace("\\\n", " ").strip()
+    call = rf"""[^\s=]*{GUARD}["']?(?: +[0-9&]?>[>&]? *[^\s;|]+)*"""
+    leave = r"(?:\{[^}]*?)?exit\b(?! +0+\b)"
+    if re.search(rf"(?m)^\s*(?:exec +{call}|{call} *\|\|\s*{leave}|{call}\Z)", code):
+        return True
+    if not (plain := re.search(rf"(?m)^\s*{call} *$", code)):
+        return False
+    before = script.partition("\n")[0] + "\n" + code[: plain.start()]
+    signs = re.findall(r"(?m)^(?:#!|\s*set\b).*?\s([-+])(?:[a-z]*e|[a-z]*o errexit)", before)
+    return signs[-1:] == ["-"]
+
+
 def _listings(file: Path, folders: list[str], depth: int = 0) -> Iterator[Listing]:
     for number, text in enumerate(text_of(file).split("\n"), 1):
         kind, name, *_ = [*text.partition("#")[0].split(), "", ""]
@@ -202,9 +216,9 @@ class SlurmSetup:
         return [Path(name) for p in patterns for name in glob.glob(str(self.file.parent / p))]
 
     def has_guard(self) -> bool:
-        """As a Prolog of its own, or called by one of the site's."""
+        """As a Prolog of its own, or called by one of the site's that heeds its status."""
         return any(
-            script.resolve().name == GUARD or re.search(rf"(?m)^[^#]*?{GUARD}", text_of(script))
+            script.resolve().name == GUARD or _fails_with_guard(text_of(script))
             for script in self.prologs()
         )
 
