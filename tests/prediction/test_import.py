@@ -63,6 +63,8 @@ def test_a_file_as_a_spreadsheet_saves_it_gives_the_same_runs(tmp_path, text):
         (CLEAN.replace("tee_time", "exits"), "lacks the columns tee_time"),
         (f'{HEADER}\nalign,sev,4G,8,100,"1,200"', "two readings"),
         (f"{HEADER}\nalign,sev,4G,8,100,1.200".replace(",", ";"), "two readings"),
+        (f'machine,{HEADER}\n5.15,align,sev,4G,8,2,"2,500"', "two readings"),
+        (f'{HEADER},kernel\nalign,sev,4G,8,2,"2,500",5.15', "two readings"),
         (HEADER, "no runs"),
         ("", "no header row"),
     ],

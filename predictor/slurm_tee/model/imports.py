@@ -18,6 +18,7 @@ from slurm_tee.publish import publish
 FORMAT = 1
 _NEEDED = ("workload", *REQUIRED, "native_time", "tee_time")
 _COLUMNS = ("machine", *_NEEDED, *INPUTS)
+_NUMERIC = "|".join([published.TIMES, "tee_time", *(n for n, i in INPUTS.items() if i.parse)])
 
 
 class Measurements(NamedTuple):
@@ -58,7 +59,7 @@ def read(sources: Sequence[Path]) -> Measurements:
         for file in published.files_in(source) if source.is_dir() else [source]:
             if file.name == published.SIZES_FILE:
                 continue
-            rows = read_table(file, (*published.KEYS, "workload"))
+            rows = read_table(file, (*published.KEYS, "workload"), _NUMERIC)
             if not rows:
                 raise UserError(f"{file} has a header but no runs")
             if "workload" in rows[0].cells:

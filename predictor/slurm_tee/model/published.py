@@ -12,6 +12,7 @@ from slurm_tee.model.features import Job, Platform, Run
 from slurm_tee.model.tables import Row, read_table
 
 KEYS = ("benchmark", "benchmarks")
+TIMES = "(?:native_(?:time|def|inter)|sgx_time|qemu_).*"
 SIZES_FILE = "working_sets.csv"
 # Their files name no machine in a column, so these go by the file's name: (NUMA nodes, threads).
 _SEV_MACHINES = {"7401P": (4, 24), "7702": (2, 128), "7402P": (1, 24)}
@@ -30,7 +31,7 @@ def _sizes(file: Path) -> dict[tuple[str, str], float]:
     return {
         (row.text("workload").lower(), row.text("input").lower()): 1024
         * row.need("working_set_gb", units.number)
-        for row in read_table(file, ("working_set_gb",))
+        for row in read_table(file, ("working_set_gb",), "working_set_gb")
     }
 
 
@@ -78,12 +79,14 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def read(folder: Path) -> list[Run]:
-    return [run for file in files_in(folder) for run in runs_of(file, read_table(file, KEYS))]
+    return [
+        run for file in files_in(folder) for run in runs_of(file, read_table(file, KEYS, TIMES))
+    ]
 
 
 def profiled(runs: list[Run], file: Path) -> list[Run]:
     """Those SGX runs again, with the page loads that a table gives for their workloads."""
-    rows = read_table(file, ("page_loads",))
+    rows = read_table(file, ("page_loads",), "page_loads")
     loads = {row.text("workload").lower(): row.need("page_loads", units.number) for row in rows}
     return [
         replace(run, job=replace(run.job, page_loads=loads[run.workload]))

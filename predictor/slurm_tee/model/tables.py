@@ -5,7 +5,7 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -65,13 +65,12 @@ class Row(NamedTuple):
         return value
 
 
-def _decimal_mark(rows: list[tuple[int, list[str]]]) -> str | None:
+def _decimal_mark(numbers: Iterable[str]) -> str | None:
     """Taken from the first number in which a mark can't be a thousands separator."""
-    for _, cells in rows:
-        for cell in cells:
-            match = re.fullmatch(r"[0-9][0-9., ]*?([.,])[0-9]+ *[a-zA-Z]{0,3}", cell[:64])
-            if match and not re.match(_GROUPED % re.escape(match[1]) + r"(?![0-9])", cell):
-                return match[1]
+    for cell in numbers:
+        match = re.fullmatch(r"[0-9][0-9., ]*?([.,])[0-9]+ *[a-zA-Z]{0,3}", cell[:64])
+        if match and not re.match(_GROUPED % re.escape(match[1]) + r"(?![0-9])", cell):
+            return match[1]
     return None
 
 
@@ -94,8 +93,11 @@ def _split(text: str, keys: tuple[str, ...]) -> tuple[str, list[tuple[int, list[
     return "", []
 
 
-def read_table(file: Path, keys: tuple[str, ...]) -> list[Row]:
-    """The rows under the first line that names one of `keys`. A file that has none is refused."""
+def read_table(file: Path, keys: tuple[str, ...], numeric: str) -> list[Row]:
+    """The rows under the first line that names one of `keys`. A file that has none is refused.
+
+    Only columns that match the pattern `numeric` show the decimal mark: 5.15 may be a name.
+    """
     with file.open("rb") as stream:
         content = stream.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
@@ -109,7 +111,8 @@ def read_table(file: Path, keys: tuple[str, ...]) -> list[Row]:
     (_, header), body = records[0], records[1:]
     if twice := [name for name in set(header) if name and header.count(name) > 1]:
         raise UserError(f"{file} has the column {twice[0]} twice")
-    decimal = _decimal_mark(body)
+    wanted = [bool(re.fullmatch(numeric, name)) for name in header]
+    decimal = _decimal_mark(c for _, cells in body for c in itertools.compress(cells, wanted))
     # Semicolons come from countries that write a thousand as 1.000.
     doubtful = ",." if separator == ";" else ","
     rows = []
