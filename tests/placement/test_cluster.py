@@ -9,7 +9,7 @@ import types
 import pytest
 
 from harness import wait_for
-from slurm_tee import cluster
+from slurm_tee import cluster, paths
 
 PROGRAM = """
 import importlib, json, sys
@@ -28,6 +28,26 @@ def read(request, lab):
         folders.append(f"{spec.submodule_search_locations[0]}/..")
     argv = [sys.executable, "-c", PROGRAM, request.param, *folders]
     return lambda: json.loads(lab.output(argv, env={"SQUEUE_PARTITION": "none"}))
+
+
+@pytest.fixture
+def answers(tmp_path, monkeypatch):
+    """Reads a Slurm that is under a prefix of its own, and whose commands print these lines."""
+    monkeypatch.setattr(paths, "SLURM_PREFIX", str(tmp_path))
+    monkeypatch.setenv("PATH", str(tmp_path / "elsewhere"))
+    (tmp_path / "bin").mkdir()
+
+    def read(sinfo="", squeue=""):
+        for name, line in {"sinfo": sinfo, "squeue": squeue}.items():
+            (tmp_path / "bin" / name).write_text(f"#!/bin/sh\necho '{line}'\n")
+            (tmp_path / "bin" / name).chmod(0o755)
+        return cluster.commands.read()
+
+    return read
+
+
+def test_slurms_commands_are_found_under_the_builds_prefix(answers):
+    assert [node.name for node in answers(sinfo="n1|amd|8|1024|idle|(null)").nodes] == ["n1"]
 
 
 def test_a_pyslurm_that_is_too_old_gives_way_to_the_commands(monkeypatch, caplog):

@@ -1,27 +1,15 @@
 """Drains and resumes a node: Slurm ignores what a HealthCheckProgram returns."""
 
-import subprocess
-
 from slurm_tee.check.subject import Finding, Subject
-from slurm_tee.errors import UserError
+from slurm_tee.cluster.commands import output
 
 _MARK = "slurm-tee: "
 _PATIENCE_SECONDS = 25
 
 
-def _slurm(subject: Subject, name: str, *arguments: str) -> str:
-    argv = [subject.machine.slurm_program(name) or name, *arguments]
-    # Nothing else, since the caller's SINFO_ variables would narrow the answer.
-    env = {"SLURM_CONF": str(subject.slurm.file)}
-    try:
-        done = subprocess.run(
-            argv, env=env, capture_output=True, text=True, timeout=_PATIENCE_SECONDS
-        )
-    except subprocess.TimeoutExpired:
-        raise UserError(f"{name} got no answer from the controller") from None
-    if done.returncode:
-        raise UserError(f"{name} failed: {done.stderr.strip()}")
-    return done.stdout
+def _slurm(subject: Subject, *argv: str) -> str:
+    # Nothing else, since the caller's variables could narrow the answer.
+    return output(list(argv), {"SLURM_CONF": str(subject.slurm.file)}, _PATIENCE_SECONDS)
 
 
 def update_state(subject: Subject, errors: list[Finding]) -> None:

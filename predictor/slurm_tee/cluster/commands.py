@@ -2,27 +2,37 @@
 
 import os
 import re
+import shutil
 import subprocess
 from collections.abc import Iterator
 
-from slurm_tee import units
+from slurm_tee import paths, units
 from slurm_tee.cluster import snapshot
 from slurm_tee.cluster.snapshot import Job, Node, Snapshot
 from slurm_tee.errors import UserError
 
-_TIMEOUT = 60
 _SUFFIXES = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 
 
-def output(argv: list[str]) -> str:
-    # The caller's own defaults would narrow the output.
-    env = {k: v for k, v in os.environ.items() if not k.startswith(("SINFO_", "SQUEUE_"))}
-    env |= {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
+def output(argv: list[str], env: dict[str, str] | None = None, seconds: int = 60) -> str:
+    """Runs one of Slurm's commands: the build's, since a service's PATH may lack it."""
+    if env is None:
+        # The caller's own defaults would narrow the output.
+        env = {k: v for k, v in os.environ.items() if not k.startswith(("SINFO_", "SQUEUE_"))}
+    places = [f"{paths.SLURM_PREFIX}/bin", *os.get_exec_path(), "/usr/local/bin"]
     try:
         done = subprocess.run(
-            argv, capture_output=True, text=True, errors="replace", timeout=_TIMEOUT, env=env
+            argv,
+            executable=shutil.which(argv[0], path=":".join(places)),
+            env=env | {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"},
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=seconds,
         )
-    except (OSError, subprocess.TimeoutExpired) as error:
+    except subprocess.TimeoutExpired:
+        raise UserError(f"{argv[0]} got no answer in {seconds} s") from None
+    except OSError as error:
         raise UserError(f"{argv[0]} failed: {error}") from None
     if done.returncode:
         raise UserError(f"{argv[0]} failed: {done.stderr.strip()}")
