@@ -50,6 +50,21 @@ def test_slurms_commands_are_found_under_the_builds_prefix(answers):
     assert [node.name for node in answers(sinfo="n1|amd|8|1024|idle|(null)").nodes] == ["n1"]
 
 
+@pytest.mark.parametrize(
+    ("text", "counts"),
+    [
+        (
+            "gpu:a100:2(S:0-1),tee_asid:milan:15(S:0),tee_epc:64K",
+            {"tee_asid": 15, "tee_epc": 65536},
+        ),
+        ("tee_asid:7003:15,tee_asid:genoa:5", {"tee_asid": 20}),
+        ("gres/tee_asid:milan=1", {"tee_asid": 1}),
+    ],
+)
+def test_a_gres_with_a_type_is_counted(answers, text, counts):
+    assert answers(sinfo=f"n1|amd|8|1024|idle|{text}").nodes[0].gres == counts
+
+
 def test_a_pyslurm_that_is_too_old_gives_way_to_the_commands(monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "pyslurm", types.ModuleType("pyslurm"))
     assert cluster._reader.__wrapped__() is cluster.commands.read

@@ -10,18 +10,13 @@ from slurm_tee.cluster.snapshot import Job, Node, Snapshot
 from slurm_tee.errors import UserError
 
 
-def _gres(counts: dict[str, int]) -> dict[str, int]:
-    named = {name.removeprefix("gres/"): count for name, count in counts.items()}
-    return {name: count for name, count in named.items() if name.startswith("tee_")}
-
-
 def _node(node: Any) -> Node:
     return Node(
         name=node.name,
         partitions=frozenset(node.partitions),
         cpus=node.total_cpus,
         mib=node.real_memory,
-        gres=_gres(node.configured_gres),
+        gres=snapshot.tee_gres(node.configured_gres.items()),
         in_service=snapshot.in_service(node.state),
     )
 
@@ -33,7 +28,7 @@ def _job(job: Any) -> Job:
         nodes=() if waits else snapshot.host_names(job.allocated_nodes),
         cpus=job.cpus,
         mib=job.memory or 0,
-        gres=_gres(job.gres_per_node),
+        gres=snapshot.tee_gres(job.gres_per_node.items()),
         started=None if waits else job.start_time,
         limit=job.time_limit * 60 if isinstance(job.time_limit, int) else None,
         priority=job.priority,

@@ -49,8 +49,8 @@ def _rows(command: list[str], fields: list[str]) -> Iterator[list[str]]:
 
 
 def _gres(text: str) -> dict[str, int]:
-    found = re.findall(r"\b(tee_\w+)[:=](\d+)([KMG]?)", text)
-    return {name: int(count) * _SUFFIXES[suffix] for name, count, suffix in found}
+    found = re.findall(r"\b(tee_\w+)(?::[^:,=(]+)*[:=](\d+)([KMG]?)\b", text)
+    return snapshot.tee_gres((name, int(n) * _SUFFIXES[suffix]) for name, n, suffix in found)
 
 
 def _nodes() -> list[Node]:

@@ -1,6 +1,8 @@
 """The cluster at one moment, and the spellings of Slurm that both readers meet."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 _OUT_OF_SERVICE = re.compile(r"down|drain|fail|maint|future|not_responding|inval", re.IGNORECASE)
@@ -45,6 +47,15 @@ def is_active(state: str, reason: str) -> bool:
     if state == "PENDING":
         return _WAITS_FOR_NODES.match(reason) is not None
     return state in ("RUNNING", "CONFIGURING")
+
+
+def tee_gres(counts: Iterable[tuple[str, int]]) -> dict[str, int]:
+    """Ours, from names such as gres/tee_asid:milan. The types of one GRES are added up."""
+    totals: Counter[str] = Counter()
+    for name, count in counts:
+        if match := re.search(r"\btee_\w+", name):
+            totals[match[0]] += count
+    return dict(totals)
 
 
 def array_size(tasks: str) -> int:
