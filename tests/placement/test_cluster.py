@@ -65,6 +65,11 @@ def test_a_gres_with_a_type_is_counted(answers, text, counts):
     assert answers(sinfo=f"n1|amd|8|1024|idle|{text}").nodes[0].gres == counts
 
 
+def test_a_waiting_job_has_the_count_of_nodes_that_it_asks_for(answers):
+    line = "PENDING|Resources|amd||4|cpu=4,mem=8M,node=4|gres:tee_asid:1|N/A|1:00|9|N/A|(null)"
+    assert answers(squeue=line).jobs[0].node_count == 4
+
+
 def test_a_pyslurm_that_is_too_old_gives_way_to_the_commands(monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "pyslurm", types.ModuleType("pyslurm"))
     assert cluster._reader.__wrapped__() is cluster.commands.read
@@ -111,6 +116,7 @@ def test_a_reader_sees_nodes_and_the_jobs_in_the_way(lab, read):
         "limit": 25 * 3600,
         "copies": 1,
         "admin_comment": "",
+        "node_count": 2,
     }
     assert array.pop("admin_comment").startswith("slurm-tee(partition=sev ")
     assert array == {
@@ -122,4 +128,5 @@ def test_a_reader_sees_nodes_and_the_jobs_in_the_way(lab, read):
         "started": None,
         "limit": None,
         "copies": 5,
+        "node_count": 1,
     }

@@ -40,6 +40,18 @@ def test_gres_and_other_partitions_jobs_fill_a_node_too():
     assert free(queued("b", 100, 4, NOW), nodes=[node("a,b", name="b")])[0] == (0, 0.5)
 
 
+def test_a_job_on_several_nodes_takes_its_gres_on_each():
+    nodes = [node("a"), node("a", name="a2")]
+    wide = queued("a", 100, 2, gres={"tee_epc": 1024}, node_count=2)
+    assert free(wide, nodes=nodes) == [(0, 0), (NOW + 100, 1)]
+    started = wide._replace(started=NOW, nodes=("a", "a2"))
+    assert free(started, nodes=nodes)[0] == (0, 0)
+    assert free(started, nodes=[node("a"), node("a", name="a3"), node("b", name="a2")])[0] == (
+        0,
+        0.5,
+    )
+
+
 @given(st.lists(st.tuples(st.integers(1, 9999), st.integers(1, 20), st.booleans()), max_size=60))
 def test_room_only_grows_and_ends_whole(jobs):
     steps = free(*(queued("a", s, cpus, NOW if runs else None) for s, cpus, runs in jobs))

@@ -34,6 +34,7 @@ def _job(job: Any) -> Job:
         priority=job.priority,
         copies=snapshot.array_size(job.array_tasks_waiting or ""),
         admin_comment=job.admin_comment or "",
+        node_count=job.num_nodes or 1,
     )
 
 

@@ -71,6 +71,7 @@ def _jobs() -> Iterator[Job]:
             continue
         partitions, nodes, cpus, tres, gres, start, limit, priority, tasks, comment = row
         waits, memory = state == "PENDING", re.search(r"\bmem=([^,]+)", tres)
+        spread = re.search(r"\bnode=(\d+)", tres)
         yield Job(
             partitions=tuple(partitions.split(",")),
             nodes=() if waits else snapshot.host_names(nodes),
@@ -82,6 +83,7 @@ def _jobs() -> Iterator[Job]:
             priority=int(priority),
             copies=snapshot.array_size(tasks),
             admin_comment="" if comment == "(null)" else comment,
+            node_count=int(spread[1]) if spread else 1,
         )
 
 

@@ -32,6 +32,7 @@ class Job(NamedTuple):
     priority: int
     copies: int  # the waiting tasks of an array are one Job
     admin_comment: str
+    node_count: int = 1  # that it has, or asks for
 
 
 class Snapshot(NamedTuple):

@@ -28,9 +28,11 @@ class Pool(NamedTuple):
     free: list[tuple[float, float]]  # from this time on, this share is free
 
     def share(self, job: Job, part: float = 1) -> float:
-        shares = [job.cpus * part / self.cpus, job.mib * part / self.mib]
-        shares += [n / self.gres[name] for name, n in job.gres.items() if self.gres.get(name)]
-        return min(1, max(shares))
+        shares = [job.cpus / self.cpus, job.mib / self.mib]
+        for name, count in job.gres.items():
+            if self.gres.get(name):
+                shares.append(count * job.node_count / self.gres[name])
+        return min(1, max(shares) * part)
 
 
 def _expected_seconds(job: Job) -> float:
