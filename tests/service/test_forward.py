@@ -67,6 +67,19 @@ def test_corrupt_files_are_set_aside_and_counted_and_the_rest_go(rig):
     assert 'stee_spool_backlog_observations{node="n1"} 0.0' in metrics
 
 
+def test_a_file_that_cannot_be_read_for_now_stays_and_the_rest_go(rig):
+    rig.serve()
+    rig.add_to_spool([sample(1)])
+    (rig.spool / "later.json").symlink_to(target := rig.folder / "target")
+    target.symlink_to(target)
+    assert "cannot read" in rig.stee("forward", "--once").stderr
+    assert [file.name for file in rig.spool.iterdir()] == ["later.json"]
+    target.unlink()
+    target.write_text(json.dumps(sample(2)))
+    assert rig.stee("forward", "--once").returncode == 0
+    assert rig.stee("report", "2").returncode == 0
+
+
 def test_a_failing_database_leaves_the_spool_as_it_was(rig):
     rig.serve()
     with closing(Store(rig.database)) as store, store.engine.begin() as connection:

@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from pydantic import Field, ValidationError
 
+from slurm_tee.errors import UserError
 from slurm_tee.observation import MAX_OBSERVATION_BYTES, Count, Observation, Record
 from slurm_tee.service.causes import causes
 from slurm_tee.service.client import Client
@@ -46,35 +47,40 @@ class Spool:
         )
 
     def forward(self, settings: Mapping[str, Any], node: str, limit: int) -> None:
-        """Sends all that is waiting."""
+        """Sends all that is waiting. A file that can't be read now holds no other up."""
+        unread: list[str] = []
         with contextlib.closing(Client(settings)) as client:
             # First, so that the service has proved itself before it sees any job.
             self._send_status(client, node, limit)
-            sound = self._sound_files()
+            sound = self._sound_files(unread)
             while batch := dict(itertools.islice(sound, BATCH_SIZE)):
                 client.request("POST", "/v1/observations", b"[%b]" % b",".join(batch.values()))
                 for path in batch:
                     path.unlink(missing_ok=True)
             self._send_status(client, node, limit)
+        if unread:
+            raise UserError(f"cannot read {unread[0]}; it stays in the spool for the next try")
 
     def _send_status(self, client: Client, node: str, limit: int) -> None:
         target = f"/v1/nodes/{quote(node, safe='')}/spool"
         client.request("PUT", target, self.status(limit).model_dump_json().encode())
 
-    def _sound_files(self) -> Iterator[tuple[Path, bytes]]:
+    def _sound_files(self, unread: list[str]) -> Iterator[tuple[Path, bytes]]:
         for path in self.waiting():
             try:
                 with path.open("rb") as file:
                     text = file.read(MAX_OBSERVATION_BYTES + 1)
                 if len(text) > MAX_OBSERVATION_BYTES:
-                    raise OSError(f"it is larger than {MAX_OBSERVATION_BYTES} bytes")
+                    raise ValueError(f"it is larger than {MAX_OBSERVATION_BYTES} bytes")
                 Observation.model_validate_json(text)
             except FileNotFoundError:
                 pass
             except ValidationError as error:
                 self._set_aside(path, causes(error.errors()))
-            except OSError as error:
+            except (ValueError, IsADirectoryError) as error:
                 self._set_aside(path, str(error))
+            except OSError as error:
+                unread.append(f"{path} ({error.strerror})")
             else:
                 yield path, text
 
