@@ -40,7 +40,9 @@ def test_tls_works_with_the_sites_authority_and_no_other(rig):
     rig.serve("--tls-cert", cert, "--tls-key", key)
     rig.add_to_spool([sample(1)])
     rig.configure(url=f"https://127.0.0.1:{rig.port}")
-    assert "certificate verify failed" in rig.stee("forward", "--once").stderr
+    assert re.search("cannot trust.*self-signed.*ca_file", rig.stee("forward", "--once").stderr)
+    rig.configure(url=f"https://127.0.0.1:{rig.port}", ca_file=rig.folder / "absent.pem")
+    assert re.search("absent.pem.*set `ca_file`", rig.stee("forward", "--once").stderr)
     rig.configure(url=f"https://127.0.0.1:{rig.port}", ca_file=cert)
     assert rig.stee("forward", "--once").returncode == 0
     assert "align" in rig.stee("report", "1").stdout

@@ -21,6 +21,16 @@ class ServiceError(UserError):
         self.status = status
 
 
+def _tls_context(ca_file: str) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=ca_file or None)
+    except OSError as error:
+        raise ServiceError(
+            f"cannot use {ca_file} ({error}); set `ca_file` in tee.conf's [service] to a PEM "
+            "file that everyone can read"
+        ) from None
+
+
 class Client:
     """One connection, never reopened: whoever gave the first receipt gets the later requests."""
 
@@ -32,7 +42,7 @@ class Client:
         url = urlsplit(self._url)
         with self._reaching():
             if url.scheme == "https":
-                context = ssl.create_default_context(cafile=settings["ca_file"] or None)
+                context = _tls_context(settings["ca_file"])
                 self._connection = http.client.HTTPSConnection(
                     url.netloc, timeout=_TIMEOUT_SECONDS, context=context
                 )
@@ -89,6 +99,11 @@ class Client:
     def _reaching(self) -> Iterator[None]:
         try:
             yield
+        except ssl.SSLCertVerificationError as error:
+            raise ServiceError(
+                f"cannot trust the certificate at {self._url} ({error.verify_message}); it must "
+                "be current, name that host, and come from `ca_file` in tee.conf's [service]"
+            ) from None
         except (OSError, http.client.HTTPException) as error:
             raise ServiceError(
                 f"cannot reach the service at {self._url} ({error}); is `stee serve` running?"
