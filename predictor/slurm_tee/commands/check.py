@@ -9,6 +9,7 @@ import json
 from typing import TYPE_CHECKING
 
 from slurm_tee import __version__
+from slurm_tee.config import slurm_conf
 from slurm_tee.config.protections import PROTECTIONS
 
 if TYPE_CHECKING:
@@ -41,9 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     style.add_argument("--quiet", action="store_true", help="print only errors, one to a line")
     style.add_argument("--json", action="store_true", help="print the report as JSON")
     parser.add_argument("--node", metavar="NAME", help="this machine's name in slurm.conf")
-    parser.add_argument(
-        "--slurm-conf", metavar="FILE", help="default: $SLURM_CONF, or else /etc/slurm/slurm.conf"
-    )
+    parser.add_argument("--slurm-conf", metavar="FILE", help=slurm_conf.default_help())
 
 
 def _facts(subject: "Subject") -> dict[str, str]:
@@ -80,7 +79,6 @@ def run(args: argparse.Namespace) -> int:
     from slurm_tee import check
     from slurm_tee.check import boot, health
     from slurm_tee.check.subject import Subject
-    from slurm_tee.config import slurm_conf
     from slurm_tee.config.machine import Machine
     from slurm_tee.config.slurm_setup import SlurmSetup
     from slurm_tee.errors import UserError

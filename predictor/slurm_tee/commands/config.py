@@ -21,11 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     def add(name: str, about: str) -> argparse.ArgumentParser:
         action = actions.add_parser(name, help=about, description=about)
-        action.add_argument(
-            "--slurm-conf",
-            metavar="FILE",
-            help="default: $SLURM_CONF, or else /etc/slurm/slurm.conf",
-        )
+        action.add_argument("--slurm-conf", metavar="FILE", help=slurm_conf.default_help())
         return action
 
     detect = add("detect", "print the lines that this node's TEE needs in each file")

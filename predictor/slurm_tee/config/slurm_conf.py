@@ -30,9 +30,17 @@ class Line(NamedTuple):
         return f"{self.file}:{self.number}"
 
 
+def _usual_files() -> list[str]:
+    return ["/etc/slurm/slurm.conf", f"{paths.SLURM_PREFIX}/etc/slurm.conf", _CONFIGLESS]
+
+
 def default_file() -> str:
-    usual = ["/etc/slurm/slurm.conf", f"{paths.SLURM_PREFIX}/etc/slurm.conf", _CONFIGLESS]
+    usual = _usual_files()
     return os.environ.get("SLURM_CONF") or next(filter(os.path.exists, usual), usual[0])
+
+
+def default_help() -> str:
+    return f"default: $SLURM_CONF, or else the first that exists of {', '.join(_usual_files())}"
 
 
 def _joined(file: Path) -> Iterator[tuple[int, str]]:
