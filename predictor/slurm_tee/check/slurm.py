@@ -71,12 +71,6 @@ def _scripts(subject: Subject) -> Findings:
         )
 
 
-def _capacity(subject: Subject, kind: str) -> int | None:
-    machine = subject.machine
-    sizes = [machine.epc_mib if kind == "sgx" else machine.key_slots(p) for p in subject.real(kind)]
-    return min(filter(None, sizes), default=None)
-
-
 def _gres(subject: Subject, kind: str, name: str) -> Findings:
     slurm, node = subject.slurm, subject.node
     listed, counted = slurm.gres_count(node, name), slurm.gres_conf_count(node, name)
@@ -90,7 +84,7 @@ def _gres(subject: Subject, kind: str, name: str) -> Findings:
             f"and slurm.conf {listed}",
             "make the two the same",
         )
-    real = _capacity(subject, kind)
+    real = min(filter(None, map(subject.machine.capacity, subject.real(kind))), default=None)
     if real and listed > real:
         yield error(
             "gres-too-high",

@@ -43,8 +43,7 @@ def offer_of(machine: Machine, wanted: str | None, emulate: bool) -> Offer:
     kind = PROTECTIONS[protection].kind
     if kind == "native":
         return Offer(protection, None, False)
-    capacity = machine.epc_mib if kind == "sgx" else machine.key_slots(protection)
-    if not capacity:
+    if not (capacity := machine.capacity(protection)):
         raise UserError(
             f"the kernel does not show the capacity of {protection}; it needs Linux 5.17 or later"
             + ("" if kind == "sgx" else ", with the misc cgroup controller")

@@ -8,9 +8,10 @@ import subprocess
 from pathlib import Path
 
 from slurm_tee import paths
+from slurm_tee.config.protections import PROTECTIONS
 from slurm_tee.config.slurm_setup import text_of
 
-SEV_GENERATIONS = ("sev", "sev-es", "sev-snp")
+SEV_GENERATIONS = tuple(name for name, row in PROTECTIONS.items() if row.kind == "sev")
 SGX_DEVICES = ("/dev/sgx_enclave", "/dev/sgx/enclave", "/dev/isgx")
 _LIBRARIES = ("/usr/local/lib", "/usr/local/lib64", "/usr/lib/x86_64-linux-gnu", "/usr/lib64")
 _PATIENCE_SECONDS = 20
@@ -108,6 +109,10 @@ class Machine:
     def epc_mib(self) -> int | None:
         sizes = [text_of(folder / "x86/sgx_total_bytes") for folder in self._numa_folders()]
         return sum(int(size) for size in sizes if size) >> 20 or None
+
+    def capacity(self, protection: str) -> int | None:
+        """In the unit of its GRES."""
+        return self.key_slots(protection) if protection in SEV_GENERATIONS else self.epc_mib
 
     def numa_layout(self) -> list[str]:
         """A line for each node."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from slurm_tee import units
+from slurm_tee.config.protections import PROTECTIONS
 from slurm_tee.model.features import NUMA_POLICIES, FieldError, Job, Platform, spelt
 
 
@@ -15,7 +16,7 @@ class Input(NamedTuple):
 
 
 _INPUTS = (
-    Input("protection", None, "P", "none, sme, sev, sev-es, sev-snp or sgx"),
+    Input("protection", None, "P", f"one of {', '.join(PROTECTIONS)}"),
     Input("mem_mib", units.mebibytes, "SIZE", "resident memory: 4G, or 4096 for as many MiB"),
     Input("cpus", units.number, "N", "threads that run at once"),
     Input("native_seconds", units.seconds, "SECONDS", "native run time: 5400 or 1:30:00"),

@@ -23,6 +23,7 @@ import itertools
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
+from slurm_tee.config.protections import GRES, PROTECTIONS
 from slurm_tee.model.features import Job, Platform
 from slurm_tee.model.predictor import Model, Prediction
 from slurm_tee.placement.waits import Pool
@@ -66,7 +67,8 @@ def prior_lines(model: Model, platform: Platform) -> list[str]:
 
 def _partition_lines(name: str, platform: Platform, pool: Pool | None) -> Iterator[str]:
     pool = pool or Pool(0, 0, {}, [], [])
-    gres = pool.gres.get("tee_epc" if platform.protection == "sgx" else "tee_asid", 0)
+    kind = PROTECTIONS[platform.protection].kind
+    gres = pool.gres.get(GRES[kind], 0) if kind in GRES else 0
     yield f"partition {name} {label(platform)} {pool.cpus} {pool.mib} {gres}"
     yield f"nodes {name} {_figures(itertools.chain(*pool.shapes))}"
     yield f"free {name} {' '.join(f'{start:.1f} {share:.7f}' for start, share in pool.free)}"

@@ -5,7 +5,8 @@ from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
-from slurm_tee.observation import Guest, Observation, Outcome, Protection
+from slurm_tee.config.protections import PROTECTIONS
+from slurm_tee.observation import Guest, Observation, Outcome
 from slurm_tee.report.figures import numa_imbalance
 
 _PLATFORM = ["protection", "emulated"]
@@ -33,15 +34,16 @@ class JobMetrics:
             "How far an interleaved guest's fullest NUMA node is above an even share.",
             *(0.02, 0.05, 0.1, 0.25, 0.5, 1.0, 3.0),
         )
+        of_kind: dict[str, list[Counter | Histogram]] = {
+            "sev": [self._boot, self._exits, self._imbalance],
+            "sgx": [self._debug],
+        }
         # Prometheus misses the first rise of a series that it never saw at 0.
-        for platform in itertools.product(get_args(Protection), ["false", "true"]):
+        for platform in itertools.product(PROTECTIONS, ["false", "true"]):
             for outcome in get_args(Outcome):
                 self._jobs.labels(*platform, outcome)
-            if platform[0].startswith("sev"):
-                for metric in self._boot, self._exits, self._imbalance:
-                    metric.labels(*platform)
-            if platform[0] == "sgx":
-                self._debug.labels(*platform)
+            for metric in of_kind.get(PROTECTIONS[platform[0]].kind, []):
+                metric.labels(*platform)
 
     def count(self, observation: Observation) -> None:
         platform = (observation.platform.protection, str(observation.platform.emulated).lower())
