@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from slurm_tee.errors import UserError
+from slurm_tee.paths import service_dir
 
 if TYPE_CHECKING:
     from slurm_tee.model.evaluation import Case
@@ -60,12 +61,11 @@ def run(args: argparse.Namespace) -> int:
 
 def _import(args: argparse.Namespace) -> None:
     from slurm_tee.model import imports
-    from slurm_tee.service import state_dir
 
     new = imports.read(args.files)
-    old = imports.Measurements([], []) if args.replace else imports.load(state_dir())
+    old = imports.Measurements([], []) if args.replace else imports.load(service_dir())
     both = old.joined(new)
-    imports.save(state_dir(), both)
+    imports.save(service_dir(), both)
     for kind, before, after in zip(both._fields, old, both, strict=True):
         if after:
             print(f"{kind} runs: {len(after) - len(before)} new, {len(after)} in all")
@@ -95,11 +95,10 @@ def _fit(args: argparse.Namespace) -> None:
     from slurm_tee.model import imports
     from slurm_tee.model.predictor import site_file
     from slurm_tee.publish import publish
-    from slurm_tee.service import state_dir
 
     file = args.output or site_file()
     learner = _learner(args.database, file)
-    verdicts = learner.refit(imports.load(state_dir()).site)
+    verdicts = learner.refit(imports.load(service_dir()).site)
     publish(file, learner.model.dump())
     if args.json:
         print(json.dumps([verdict._asdict() for verdict in verdicts]))
@@ -112,9 +111,8 @@ def _fit(args: argparse.Namespace) -> None:
 
 def _cases(args: argparse.Namespace) -> list["Case"]:
     from slurm_tee.model import evaluation, imports, published
-    from slurm_tee.service import state_dir
 
-    theirs, ours = imports.read(args.files) if args.files else imports.load(state_dir())
+    theirs, ours = imports.read(args.files) if args.files else imports.load(service_dir())
     if args.database or not args.files:
         ours.extend(_learner(args.database).pairs())
     if args.page_loads:

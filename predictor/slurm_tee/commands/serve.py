@@ -8,6 +8,7 @@ import socket
 from urllib.parse import urlsplit
 
 from slurm_tee.errors import UserError
+from slurm_tee.paths import service_dir
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import uvicorn
 
-    from slurm_tee.service import site_settings, state_dir
+    from slurm_tee.service import site_settings
     from slurm_tee.service.app import Service
     from slurm_tee.store import Store, default_database
 
@@ -40,10 +41,10 @@ def run(args: argparse.Namespace) -> int:
     logging.getLogger("slurm_tee").setLevel(logging.INFO)
     settings = site_settings()
     listener = _listen(args.listen, settings["url"])
-    state_dir().mkdir(parents=True, exist_ok=True)
+    service_dir().mkdir(parents=True, exist_ok=True)
     with contextlib.closing(Store(args.database or default_database())) as store:
         config = uvicorn.Config(
-            Service(store, state_dir(), settings["munge_socket"]).app,
+            Service(store, service_dir(), settings["munge_socket"]).app,
             ssl_certfile=args.tls_cert,
             ssl_keyfile=args.tls_key,
             log_config=None,

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 from slurm_tee.errors import UserError
 from slurm_tee.model.costs import Exposures, cost_model, platform_name, startup_exposures
 from slurm_tee.model.features import Job, Platform, spelt
-from slurm_tee.service import state_dir
+from slurm_tee.paths import service_dir
 
 FORMAT = 1
 PRIOR_FILE = Path(__file__).with_name("prior.json")
@@ -55,8 +55,8 @@ def total(costs: Costs, exposures: Exposures) -> tuple[float, float, float]:
     return low, value, high
 
 
-def site_file() -> Path:
-    return state_dir() / "model.json"
+def site_file(folder: Path | None = None) -> Path:
+    return (folder or service_dir()) / "model.json"
 
 
 def _read_costs(stored: dict[str, dict[str, Any]]) -> Costs:

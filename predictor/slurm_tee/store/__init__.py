@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import sqlalchemy as sa
 
 from slurm_tee.observation import Observation
-from slurm_tee.service import state_dir
+from slurm_tee.paths import service_dir
 from slurm_tee.store.connect import open_database
 from slurm_tee.store.schema import observations
 
@@ -16,7 +16,7 @@ _column = observations.c
 
 
 def default_database() -> str:
-    return os.environ.get("STEE_DATABASE") or f"{state_dir()}/observations.db"
+    return os.environ.get("STEE_DATABASE") or f"{service_dir()}/observations.db"
 
 
 class Store:

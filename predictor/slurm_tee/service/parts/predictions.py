@@ -18,7 +18,7 @@ from slurm_tee.model.history import Past, Workload
 from slurm_tee.model.inputs import INPUTS, REQUIRED, features
 from slurm_tee.model.learner import Learner
 from slurm_tee.model.paper import Paper
-from slurm_tee.model.predictor import Model, error
+from slurm_tee.model.predictor import Model, error, site_file
 from slurm_tee.publish import publish
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def learner_of(service: "Service") -> Learner:
     """The service's one learner, whichever part asks first."""
     state = service.app.state
     if not hasattr(state, "learner"):
-        file = service.state_dir / "model.json"
+        file = site_file(service.state_dir)
         try:
             state.learner = Learner(Model.load(file) if file.exists() else Model.prior())
         except UserError as problem:
@@ -126,7 +126,7 @@ class Learning:
         before = self._learner.model
         verdicts = self._learner.refit(imports.load(self._service.state_dir).site)
         if self._learner.model is not before:
-            publish(self._service.state_dir / "model.json", self._learner.model.dump())
+            publish(site_file(self._service.state_dir), self._learner.model.dump())
             for verdict in verdicts:
                 log.info("%s", verdict.describe())
 
