@@ -83,3 +83,13 @@ def test_the_service_learns_from_its_store_and_scores_new_runs(tmp_path):
         assert metric("stee_prediction_error_ratio_count") == 2
         assert metric("stee_prediction_error_ratio_sum") == pytest.approx(1 + 4, rel=0.05)
         assert metric("stee_prediction_interval_misses_total") == 1
+
+
+def test_under_emulation_the_scores_start_at_zero_under_the_emulated_name(tmp_path):
+    with Rig(tmp_path, tmp_path / "no-munge") as rig:
+        with (tmp_path / "etc/tee.conf").open("a") as conf:
+            conf.write("[cluster]\nemulation = yes\n[partition amd]\nprotection = sev\n")
+        rig.stee("config", "apply").check_returncode()
+        rig.serve()
+        metrics = rig.request("GET", "/metrics").text
+    assert 'stee_prediction_interval_misses_total{platform="emulated-sev"} 0.0' in metrics

@@ -5,6 +5,7 @@ processes. The exit status is the command's.
 """
 
 import argparse
+import dataclasses
 import json
 import os
 import select
@@ -56,7 +57,9 @@ def run(args: argparse.Namespace) -> int:
     from slurm_tee.profiler.command import profile
 
     overhead = _overhead(args.overhead)
-    platforms = site.platforms() or [Platform("sev"), Platform("sgx", PUBLISHED_EPC_MIB)]
+    # As in stee predict, the question is what the hardware would cost.
+    real = [dataclasses.replace(platform, emulated=False) for platform in site.platforms()]
+    platforms = real or [Platform("sev"), Platform("sgx", PUBLISHED_EPC_MIB)]
     if args.epc:
         platforms = [platform for platform in platforms if not platform.epc_mib]
         platforms += [Platform("sgx", units.mebibytes(size, "epc")) for size in args.epc]

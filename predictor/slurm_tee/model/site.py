@@ -2,9 +2,15 @@
 
 import dataclasses
 
-from slurm_tee.config import load_applied
+from slurm_tee.config import Site, load_applied
 from slurm_tee.errors import UserError
 from slurm_tee.model.features import Platform
+
+
+def platform_of(site: Site, name: str) -> Platform:
+    """A partition's. One that tee.conf doesn't list is plain."""
+    row = site.partitions.get(name, {"protection": "none"})
+    return Platform(row["protection"], row.get("epc"), emulated=site.cluster["emulation"])
 
 
 def platforms() -> list[Platform]:
@@ -13,12 +19,8 @@ def platforms() -> list[Platform]:
         site = load_applied()
     except (UserError, PermissionError):
         return []
-    found = (
-        Platform(partition["protection"], partition.get("epc") or None)
-        for partition in site.partitions.values()
-        if partition["protection"] != "none"
-    )
-    return list(dict.fromkeys(found))
+    found = dict.fromkeys(platform_of(site, name) for name in site.partitions)
+    return [platform for platform in found if platform.protection != "none"]
 
 
 def epc_sizes() -> list[float]:

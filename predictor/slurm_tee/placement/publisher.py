@@ -12,18 +12,12 @@ from slurm_tee.model.costs import cost_model
 from slurm_tee.model.features import NUMA_POLICIES, Platform
 from slurm_tee.model.history import Workload
 from slurm_tee.model.learner import Learner
+from slurm_tee.model.site import platform_of
 from slurm_tee.placement import table, waits
 from slurm_tee.publish import publish
 
 # The waits are trusted for this many refreshes, and at least for a minute.
 _REFRESHES_VALID = 6
-
-
-def _platform(site: Site, name: str) -> Platform:
-    partition = site.partitions.get(name, {"protection": "none"})
-    return Platform(
-        partition["protection"], partition.get("epc"), emulated=site.cluster["emulation"]
-    )
 
 
 def _with_numa_policies(platform: Platform) -> list[Platform]:
@@ -45,7 +39,7 @@ class Publisher:
         """Without a snapshot the table is born stale, so it gives slowdowns but no waits."""
         now = time.time()
         pools = waits.pools(snapshot, now) if snapshot else {}
-        platforms = {name: _platform(site, name) for name in [*site.partitions, *pools]}
+        platforms = {name: platform_of(site, name) for name in [*site.partitions, *pools]}
         distinct = {
             table.label(p): p for own in platforms.values() for p in _with_numa_policies(own)
         }
