@@ -91,6 +91,10 @@ class Guest(Record):
         default=None, description="By lower-case reason, such as pause, hlt and npf."
     )
 
+    @property
+    def startup_seconds(self) -> float | None:
+        return sum(self.boot_seconds.value.values()) if self.boot_seconds else None
+
 
 class Enclave(Record):
     created: Measured[Count] | None = Field(default=None, description="How many enclaves.")

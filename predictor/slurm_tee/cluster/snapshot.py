@@ -68,10 +68,15 @@ def array_size(tasks: str) -> int:
     )
 
 
+def host_patterns(hostlist: str) -> list[str]:
+    """Splits a list at the commas outside brackets."""
+    return re.findall(r"(?:[^,\[]|\[[^]]*\])+", hostlist)
+
+
 def host_names(hostlist: str) -> tuple[str, ...]:
     """Expands a list such as amd[01-03,07],intel1."""
     names: list[str] = []
-    for pattern in re.findall(r"(?:[^,\[]|\[[^]]*\])+", hostlist):
+    for pattern in host_patterns(hostlist):
         if not (match := re.fullmatch(r"([^\[]*)\[([^]]*)\](.*)", pattern)):
             names.append(pattern)
             continue

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from slurm_tee import paths
-from slurm_tee.cluster.snapshot import host_names
+from slurm_tee.cluster.snapshot import host_names, host_patterns
 from slurm_tee.config import slurm_conf
 from slurm_tee.config.slurm_conf import Line
 
@@ -78,7 +78,7 @@ def _count(text: str) -> int | None:
 
 def _has(hostlist: str, node: str) -> bool:
     # A cluster has many lists, and few that are worth expanding.
-    patterns = re.findall(r"(?:[^,\[]|\[[^]]*\])+", hostlist)
+    patterns = host_patterns(hostlist)
     return any(node.startswith(p.partition("[")[0]) and node in host_names(p) for p in patterns)
 
 

@@ -66,7 +66,7 @@ def _past(observation: Observation) -> Past | None:
         platform,
         cpu_model and sys.intern(cpu_model),
         seconds,
-        sum((_value(guest.boot_seconds) or {}).values()) or None,
+        guest.startup_seconds or None,
         peak / MIB if peak else None,
         _value(usage.syscalls),
         sum(moved) if moved else None,

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from slurm_tee.observation import Enclave, Observation, Protection, Record
 from slurm_tee.report.advice import advise
-from slurm_tee.report.figures import numa_imbalance, startup_seconds
+from slurm_tee.report.figures import numa_imbalance
 
 
 class NodeReport(Record):
@@ -55,7 +55,7 @@ def _given(observation: Observation) -> Protection | Literal["emulated"] | None:
 def _of_node(observation: Observation) -> NodeReport:
     return NodeReport(
         protection=_given(observation),
-        startup_seconds=startup_seconds(observation.guest),
+        startup_seconds=observation.guest.startup_seconds if observation.guest else None,
         numa_imbalance=numa_imbalance(observation.guest),
         advice=advise(observation),
         observation=observation,

@@ -1,7 +1,7 @@
 """Plain advice, where a job's numbers call for it. The thresholds are rules of thumb."""
 
 from slurm_tee.observation import Observation
-from slurm_tee.report.figures import numa_imbalance, startup_seconds
+from slurm_tee.report.figures import numa_imbalance
 
 PAUSE_EXITS_PER_CPU_SECOND = 1_000
 # At some 10 microseconds each, either of these is a tenth of a second in every second.
@@ -52,7 +52,8 @@ def _uneven_memory(o: Observation) -> str | None:
 
 def _slow_start(o: Observation) -> str | None:
     run = o.usage.run_seconds
-    if o.outcome != "completed" or not run or (startup_seconds(o.guest) or 0) <= run.value:
+    startup = o.guest.startup_seconds if o.guest else None
+    if o.outcome != "completed" or not run or (startup or 0) <= run.value:
         return None
     return (
         "Starting the guest took longer than the work. Put several such runs in one job, "

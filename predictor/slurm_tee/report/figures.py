@@ -3,10 +3,6 @@
 from slurm_tee.observation import Guest
 
 
-def startup_seconds(guest: Guest | None) -> float | None:
-    return sum(guest.boot_seconds.value.values()) if guest and guest.boot_seconds else None
-
-
 def numa_imbalance(guest: Guest | None) -> float | None:
     """How far the fullest node is above an even share. Only interleaving aims to be even."""
     if not guest or guest.numa_policy != "interleave" or not guest.numa_bytes:

@@ -56,8 +56,9 @@ class JobMetrics:
             self._debug.labels(*platform).inc(debug.value)
 
     def _count_guest(self, guest: Guest, platform: tuple[str, str]) -> None:
+        if guest.startup_seconds is not None:
+            self._boot.labels(*platform).observe(guest.startup_seconds)
         if guest.boot_seconds:
-            self._boot.labels(*platform).observe(sum(guest.boot_seconds.value.values()))
             for phase, seconds in guest.boot_seconds.value.items():
                 self._phases.labels(*platform, phase).inc(seconds)
         if guest.exits:
