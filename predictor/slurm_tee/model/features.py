@@ -39,7 +39,7 @@ class FieldError(UserError):
         super().__init__(f"{self.field} {problem}")
 
 
-def _check_range(field: str, value: float | None) -> None:
+def check_range(field: str, value: float | None) -> None:
     low, high = _RANGES.get(field, _COUNT_RANGE)
     if value is not None and not low <= value <= high:
         raise FieldError(field, f"is {value:g}; expected {low:g} to {high:g}")
@@ -59,8 +59,8 @@ class Platform:
         for field, choices in (("protection", PROTECTIONS), ("numa", NUMA_POLICIES)):
             if (value := getattr(self, field)) not in choices:
                 raise FieldError(field, f"is {value[:40]!r}; expected one of {', '.join(choices)}")
-        _check_range("epc_mib", self.epc_mib)
-        _check_range("numa_nodes", self.numa_nodes)
+        check_range("epc_mib", self.epc_mib)
+        check_range("numa_nodes", self.numa_nodes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,13 +77,13 @@ class Job:
     pause_exits: float | None = None
 
     def __post_init__(self) -> None:
-        _check_range("mem_mib", self.mem_mib)
-        _check_range("cpus", self.cpus)
-        _check_range("native_seconds", self.native_seconds)
+        check_range("mem_mib", self.mem_mib)
+        check_range("cpus", self.cpus)
+        check_range("native_seconds", self.native_seconds)
         for field, most in _MOST_PER_SECOND.items():
             if (count := getattr(self, field)) is None:
                 continue
-            _check_range(field, count)
+            check_range(field, count)
             if self.native_seconds and count > most * self.native_seconds:
                 raise FieldError(field, f"is {count:g}, which is over {most:g} a second")
 
@@ -99,7 +99,7 @@ class Run:
     slowdown: float
 
     def __post_init__(self) -> None:
-        _check_range("slowdown", self.slowdown)
+        check_range("slowdown", self.slowdown)
 
 
 @dataclass(frozen=True, slots=True)

@@ -71,7 +71,7 @@ class Workload(NamedTuple):
         return self.uid, self.name, self.cpus, size_class(self.mem_mib)
 
     @property
-    def native_seconds(self) -> float | None:
+    def native_seconds(self) -> float:
         """Measured, or else inferred from the latest protected run."""
         if measured := [run.seconds for run in self.runs if run.native]:
             return median(measured)

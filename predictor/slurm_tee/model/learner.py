@@ -9,7 +9,7 @@ from statistics import median
 from typing import TYPE_CHECKING, TypeVar
 
 from slurm_tee.model.costs import platform_name
-from slurm_tee.model.features import MIB, FieldError, Job, Platform, Run, Start
+from slurm_tee.model.features import MIB, FieldError, Job, Platform, Run, Start, check_range
 from slurm_tee.model.history import Past, Workload, is_generic, size_class
 from slurm_tee.model.predictor import Model, Prediction
 from slurm_tee.observation import Enclave, Guest, Measured, Observation, Profile
@@ -58,7 +58,7 @@ def _past(observation: Observation) -> Past | None:
     # An enclave's pages are not counted as resident.
     peak = None if platform.protection == "sgx" else _value(usage.peak_memory_bytes)
     if peak:
-        Job(peak / MIB)
+        check_range("mem_mib", peak / MIB)
     moved = [count.value for count in (usage.read_bytes, usage.written_bytes) if count]
     reasons, cpu_model = _value(guest.exit_reasons), observation.platform.cpu_model
     loads = _value(profile.page_loads) or {}

@@ -93,12 +93,12 @@ def workload_line(
     name: str,
     cpus: int,
     mib: float,
-    native_seconds: float | None,
+    native_seconds: float,
     predictions: Mapping[str, Prediction],
 ) -> tuple[int, bytes]:
     """The key, and the line. The predictions are by platform label."""
     key = int.from_bytes(b"%d:%b" % (uid, name.encode(errors="replace")[:_NAME_BYTES])) % _MODULUS
-    line = f"\n{key} {uid} {cpus} {max(1, mib):.0f} {native_seconds or 0:.2f}"
+    line = f"\n{key} {uid} {cpus} {max(1, mib):.0f} {native_seconds:.2f}"
     for platform, p in predictions.items():
         line += f" {platform}={p.slowdown:.3f},{p.high:.3f},{p.basis}"
     return key, line.encode()

@@ -10,7 +10,6 @@ from slurm_tee.profiler.footprint import Reading
 from slurm_tee.profiler.pause import Pauser
 from slurm_tee.profiler.processes import PAGE, Proc, cpu_seconds
 
-DEFAULT_OVERHEAD = 0.1
 # As an overhead: one curve after another. With no unwatched time to extend a rate over, the cost
 # of a mark cancels out of the count.
 CONTINUOUS = math.inf
@@ -24,10 +23,10 @@ class Sampler:
         self,
         members: Callable[[], list[int]],
         epc_bytes: Sequence[int],
-        overhead: float = DEFAULT_OVERHEAD,
-        proc: Proc | None = None,
+        overhead: float,
+        proc: Proc,
     ) -> None:
-        self._members, self._overhead, self._proc = members, overhead, proc or Proc()
+        self._members, self._overhead, self._proc = members, overhead, proc
         self._sizes = {size: max(1, size // PAGE) for size in sorted(epc_bytes)}
         self._pauser = Pauser()
         self._wait: Callable[[float], bool] = lambda _: False
