@@ -3,12 +3,11 @@
 import json
 import shutil
 import uuid
-from pathlib import Path
 
+from labkit.layout import CHECKOUT
 from slurm_tee import __version__, cli, paths
 from slurm_tee.config import machine
 
-CHECKOUT = Path(__file__).parents[2]
 STAMP = f"\x7fELF slurm-tee release {__version__} protocol 1"
 KVM = "sys/module/kvm_amd/parameters"
 HUGE_PAGES = "sys/kernel/mm/transparent_hugepage/enabled"

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from check.node import CHECKOUT, EPC, HUGE_PAGES, KVM, LIBRARIES
+from check.node import EPC, HUGE_PAGES, KVM, LIBRARIES
+from labkit.layout import CHECKOUT
 from slurm_tee import __version__
 from slurm_tee.config.machine import Machine
 from slurm_tee.config.slurm_setup import NEEDS

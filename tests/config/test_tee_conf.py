@@ -1,20 +1,19 @@
 import configparser
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from labkit.layout import CHECKOUT
 from slurm_tee import cli, paths
 from slurm_tee.config import applied, load_applied, slurm_conf
 from slurm_tee.config.keys import keys
 from slurm_tee.config.parse import parse
 from slurm_tee.errors import UserError
 
-ROOT = Path(__file__).parents[2]
-EXAMPLE = (ROOT / "contrib/examples/tee.conf").read_text()
+EXAMPLE = (CHECKOUT / "contrib/examples/tee.conf").read_text()
 
 
 @pytest.fixture
@@ -195,5 +194,5 @@ def test_any_file_is_applied_or_refused_with_a_line(lines):
 
 
 def test_every_key_is_documented():
-    page = (ROOT / "docs/configuration.md").read_text()
+    page = (CHECKOUT / "docs/configuration.md").read_text()
     assert [key.name for key in keys() if f"`{key.name}`" not in page] == []

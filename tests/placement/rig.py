@@ -41,8 +41,8 @@ class Rig(Controller):
         nodes = [*nodes, *(node(name) for name in self.partitions if name not in given)]
         self.publisher.publish(self.site, Snapshot(nodes, list(jobs)), self.site.memory)
 
-    def ran(self, workload, protection, seconds, mib=512, cpus=1, uid=UID, **changes):
-        job = {"uid": uid, "workload": workload, "cpus": cpus, "memory_bytes": mib << 20}
+    def ran(self, workload, protection, seconds, cpus=1, **changes):
+        job = {"uid": UID, "workload": workload, "cpus": cpus, "memory_bytes": 512 << 20}
         platform = {"protection": protection, "epc_bytes": 1 << 30}
         usage = {"run_seconds": measured(seconds), "peak_memory_bytes": None}
         self.learner.observe(observation(1, job=job, platform=platform, usage=usage, **changes))

@@ -230,6 +230,7 @@ def test_a_stale_table_gives_slowdowns_but_no_waits(rig):
     rig.publish(running("snp", 10**6))
     assert rig.either(time_limit=600)["partition"] == "sgx"
     file = rig.service / "placement"
+    # The 0 lengthens the first line: the filter reads a table again only when that changes.
     file.write_text(re.sub(r"\nexpires at \d+", "0\nexpires at 1", file.read_text()))
     answer = rig.either(time_limit=600)
     assert (answer["partition"], answer["time_limit"] > 600) == ("snp", True)

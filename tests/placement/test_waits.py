@@ -61,7 +61,7 @@ def test_room_only_grows_and_ends_whole(jobs):
     assert shares[-1] == pytest.approx(1)
 
 
-def test_slurms_spellings():
+def test_host_lists_arrays_and_states_are_read_as_slurm_spells_them():
     assert host_names("a[08-10,3],r[1-2]n[1,2]x,b") == (
         *("a08", "a09", "a10", "a3"),
         *("r1n1x", "r1n2x", "r2n1x", "r2n2x", "b"),

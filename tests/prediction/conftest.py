@@ -1,10 +1,10 @@
 import json
-import sys
 from pathlib import Path
 
 import pytest
 
 from labkit.layout import CHECKOUT
+from service.rig import launcher
 from slurm_tee import cli, paths
 
 
@@ -36,8 +36,4 @@ def stee(tmp_path, monkeypatch, capsys):
 @pytest.fixture
 def stee_argv(tmp_path):
     """Starts the command as a process of its own, likewise."""
-    launcher = (
-        f"import sys; sys.path.insert(0, '{CHECKOUT}/predictor'); from slurm_tee import cli, paths;"
-        f"paths.CONF_DIR = paths.STATE_DIR = '{tmp_path}'; sys.exit(cli.main())"
-    )
-    return [sys.executable, "-c", launcher]
+    return launcher(tmp_path, tmp_path)

@@ -42,7 +42,7 @@ def after_three_runs(platform, factor, seed):
     return next_prediction(learnt(*runs), platform), truth, truth * fourth
 
 
-def pairs(platform, slowdown, users, rng, name="align", noise=0.05):
+def pairs(platform, slowdown, users, rng, noise=0.05):
     for uid in users:
-        yield run(None, 100, uid, name)
-        yield run(platform, 100 * slowdown * rng.lognormvariate(0, noise), uid, name)
+        yield run(None, 100, uid)
+        yield run(platform, 100 * slowdown * rng.lognormvariate(0, noise), uid)

@@ -66,8 +66,8 @@ def test_a_held_out_workloads_own_time_has_no_part_in_its_prediction(runs, cases
 def test_the_shipped_prior_is_what_the_published_runs_give(runs):
     def close(fitted, shipped):
         if isinstance(fitted, dict):
-            return fitted.keys() == shipped.keys() and close(
-                [*fitted.values()], [*shipped.values()]
+            return fitted.keys() == shipped.keys() and all(
+                close(fitted[k], shipped[k]) for k in fitted
             )
         if isinstance(fitted, list):
             return all(close(a, b) for a, b in zip(fitted, shipped, strict=True))

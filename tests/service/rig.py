@@ -26,6 +26,18 @@ sys.exit(cli.main())
 """
 
 
+def launcher(conf, state):
+    """The words that start this checkout's stee with those folders."""
+    code = _LAUNCHER.format(source=f"{CHECKOUT}/predictor", conf=str(conf), state=str(state))
+    return [sys.executable, "-c", code]
+
+
+def add_to_spool(spool, observations):
+    for observation in observations:
+        (spool / "new").write_text(json.dumps(observation))
+        (spool / "new").rename(spool / f"{observation['id']}.json")
+
+
 @contextlib.contextmanager
 def running(argv, **options):
     with subprocess.Popen(argv, **options) as process:
@@ -96,10 +108,7 @@ class Rig(contextlib.ExitStack):
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         holder.bind(("127.0.0.1", 0))
         self.port = holder.getsockname()[1]
-        launcher = _LAUNCHER.format(
-            source=f"{CHECKOUT}/predictor", conf=f"{folder}/etc", state=f"{folder}/state"
-        )
-        self.argv = [sys.executable, "-c", launcher]
+        self.argv = launcher(folder / "etc", folder / "state")
         self.env = os.environ | {"SLURM_CONF": f"{folder}/etc/slurm.conf"}
         self.configure()
 
@@ -124,9 +133,7 @@ class Rig(contextlib.ExitStack):
         return process
 
     def add_to_spool(self, observations):
-        for observation in observations:
-            (self.spool / "new").write_text(json.dumps(observation))
-            (self.spool / "new").rename(self.spool / f"{observation['id']}.json")
+        add_to_spool(self.spool, observations)
 
     def credential(self, uid, payload):
         argv = ["munge", "--socket", self.munge_socket]

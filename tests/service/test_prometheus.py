@@ -9,6 +9,7 @@ import pytest
 
 from harness import wait_for
 from labkit.layout import CHECKOUT
+from service.rig import add_to_spool
 from service.samples import SEV, SGX, sample
 
 SHIPPED = CHECKOUT / "contrib/monitoring"
@@ -29,10 +30,8 @@ def query(lab, expression):
 def make_activity(lab):
     """This lab has no hardware, so exits and EPC faults come from made-up runs of nobody's."""
     made_up = {"outcome": "failed", "job": {"uid": 65534}}
-    spool = lab.paths.state_dir / "spool"
-    for base in SEV, SGX:
-        (spool / "new").write_text(json.dumps(run := sample(4_000_000_000, base, **made_up)))
-        (spool / "new").rename(spool / f"{run['id']}.json")
+    runs = [sample(4_000_000_000, base, **made_up) for base in (SEV, SGX)]
+    add_to_spool(lab.paths.state_dir / "spool", runs)
     assert lab.run(["sbatch", "--sensitivity=unheard-of", "--wrap=true"]).returncode != 0
 
 
