@@ -2,11 +2,14 @@
 
 import json
 import re
+import uuid
 
 import pytest
 
 from harness import wait_for
 from labkit.sgx import default_image
+from service.rig import add_to_spool
+from service.samples import measured, sample
 
 
 @pytest.fixture
@@ -56,36 +59,40 @@ def test_the_decision_is_recorded_and_the_time_stretched(lab, quick):
 
 
 def test_a_run_with_many_epc_faults_moves_the_next_submission_to_sev(lab, quick):
-    # With no enclave to probe, the epilog counts minor faults in place of the EPC's.
-    paging = "while ((SECONDS < 12)); do dd if=/dev/zero bs=1536K count=1 &>/dev/null; done"
     options = ["--mem=60", f"--tee-image={default_image(lab.paths)}"]
+    job = lab.sbatch("enclave; sleep 1", "--tee=sgx", "--job-name=align", *options)
+    report = lab.run(["stee", "report", "--json", "--wait=60", job.id], check=True)
+    seen = json.loads(report.stdout)["nodes"][0]["observation"]
+    assert seen["outcome"] == "completed", job.stderr
 
-    def run(workload, script):
-        return lab.submit(f"enclave; {script}", "--tee=sgx", f"--job-name={workload}", *options)
-
-    def next_partition(workload, job):
-        report = lab.run(["stee", "report", "--json", "--wait=60", job.wait().id], check=True)
-        observation = json.loads(report.stdout)["nodes"][0]["observation"]
-        assert observation["outcome"] == "completed", job.stderr
-        if observation["enclave"]["epc_faults"]["source"] != "minor_faults":
-            pytest.skip("this kernel counts real EPC faults, and the lab's device makes none")
+    def next_partition(workload, seconds):
         asked = ["--tee=auto", f"--job-name={workload}", *options]
 
         def table_has_the_run():
             told = re.search(
                 r"sgx \(sgx\).*wait 0 s.* run (\d+) s,.*counters", explain(lab, *asked)
             )
-            return told and abs(int(told[1]) - observation["usage"]["run_seconds"]["value"]) < 1
+            return told and abs(int(told[1]) - seconds) < 1
 
         wait_for(table_has_the_run, "the run to reach the table")
-        held = lab.submit("true", "--hold", *asked)
-        return held.fields["Partition"]
+        return lab.submit("true", "--hold", *asked).fields["Partition"]
 
-    assert next_partition("align", run("align", "sleep 1")) == "sgx"
-    pages, as_long = run("align", paging), run("fold", "sleep 12")
-    as_long.wait()
-    assert next_partition("align", pages) == "sev"
-    assert next_partition("fold", as_long) == "sgx"
+    def after_a_run(workload, seconds, faults):
+        """The real run with other figures: how fast a job can fault depends on the machine."""
+        run = sample(
+            4_000_000_001,
+            seen,
+            id=str(uuid.uuid4()),
+            job={"id": 4_000_000_001, "name": workload, "workload": workload},
+            usage={"run_seconds": measured(seconds)},
+            enclave={"epc_faults": measured(faults, "kprobe")},
+        )
+        add_to_spool(lab.paths.state_dir / "spool", [run])
+        return next_partition(workload, seconds)
+
+    assert next_partition("align", seen["usage"]["run_seconds"]["value"]) == "sgx"
+    assert after_a_run("align", 12, faults=1_000_000) == "sev"
+    assert after_a_run("fold", 12, faults=1000) == "sgx"
 
 
 def test_the_service_exports_the_gres_of_each_node(lab, quick):
