@@ -66,5 +66,6 @@ def _tidy_lab(request):
     yield
     for log in sorted(lab.paths.logs.iterdir()):
         if news := log.read_bytes()[read.get(log, 0) :][-4000:]:
-            request.node.add_report_section("call", log.name, news.decode(errors="replace"))
+            # The call's report is made by now. pytest adds to it only sections named "teardown".
+            request.node.add_report_section("teardown", log.name, news.decode(errors="replace"))
     lab.tidy(keep=earlier)

@@ -3,12 +3,27 @@
 import os
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from harness import wait_for
 from labkit.layout import ADDRESS
+
+FAILS_IN_A_LAB = """
+import pytest, unittest.mock
+
+@pytest.fixture
+def lab(tmp_path):
+    (tmp_path / "daemon.log").write_text("EARLIER")
+    return unittest.mock.Mock(**{"paths.logs": tmp_path})
+
+def test_fails(lab):
+    with open(lab.paths.logs / "daemon.log", "a") as log:
+        log.write("meanwhile".upper())
+    assert False
+"""
 
 
 def test_has_three_partitions_of_idle_nodes(lab):
@@ -106,6 +121,15 @@ def test_a_drained_node_is_noticed_and_put_back(lab):
     with pytest.raises(AssertionError, match="out of service"):
         lab.tidy(keep=set())
     assert lab.node("plain1")["State"] == "IDLE"
+
+
+def test_a_failures_report_has_what_the_daemons_logged_meanwhile(tmp_path):
+    (tmp_path / "test_it.py").write_text(FAILS_IN_A_LAB)
+    env = {"PYTHONPATH": ":".join(sys.path), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    argv = [sys.executable, "-m", "pytest", "-p", "conftest", f"--basetemp={tmp_path}/tmp"]
+    report = subprocess.run(argv, cwd=tmp_path, env=env, capture_output=True, text=True).stdout
+    assert "MEANWHILE" in report
+    assert "EARLIER" not in report
 
 
 def test_a_change_to_tee_conf_is_applied_and_undone(lab):
