@@ -11,6 +11,8 @@ import pytest
 from labkit.layout import CHECKOUT, Layout, default_name
 from labkit.sandbox import Sandbox, wait_for
 
+pytestmark = pytest.mark.lab
+
 NAME = f"{default_name()}-cli"
 ENV = os.environ | {"SLURM_TEE_LAB": NAME}
 
