@@ -2,14 +2,14 @@
 
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
-FILE_SERVER = [f for f in ROOT.glob("prolog-epilog/files/*.c") if f.name != "server.c"]
+from labkit.layout import CHECKOUT
+
+FILE_SERVER = [f for f in CHECKOUT.glob("prolog-epilog/files/*.c") if f.name != "server.c"]
 TARGETS = {
-    "fuzz_protocol": [*ROOT.glob("guest/channel/*.c"), "-Wl,--wrap=fork"],
+    "fuzz_protocol": [*CHECKOUT.glob("guest/channel/*.c"), "-Wl,--wrap=fork"],
     "fuzz_files": FILE_SERVER,
 }
 # The file server really does what it is asked, so it gets a small disk, as nobody, and can write
@@ -27,9 +27,9 @@ CONFINED = """
 @pytest.mark.parametrize("target", TARGETS)
 def test_no_input_upsets_the_host(target, tmp_path):
     glib = subprocess.check_output(["pkg-config", "--cflags", "--libs", "glib-2.0"], text=True)
-    flags = ["-g", "-O1", "-D_GNU_SOURCE", f"-I{ROOT}", "-fsanitize=fuzzer,address,undefined"]
+    flags = ["-g", "-O1", "-D_GNU_SOURCE", f"-I{CHECKOUT}", "-fsanitize=fuzzer,address,undefined"]
     flags += ["-fno-sanitize-recover=all", "-o", tmp_path / target]
-    source = ROOT / f"tests/c/{target}.c"
+    source = CHECKOUT / f"tests/c/{target}.c"
     subprocess.run(["clang", *flags, source, *TARGETS[target], *glib.split()], check=True)
 
     runs = os.environ.get("FUZZ_RUNS", "100000")

@@ -1,12 +1,13 @@
 """What real jobs leave behind, as `stee report --json` gives it."""
 
-import json
+import os
 import re
 import signal
 
 import pytest
 
 from harness import wait_for
+from node.processes import job_folder, pid_of
 
 MIB = 2**20
 # Holds 64 MiB in each of two processes, with five threads in all, and writes 32 MiB.
@@ -30,19 +31,13 @@ if child:
 CALLS = "dd if=/dev/zero of=/dev/null bs=1 count={} status=none"
 
 
-def observed(lab, job_id):
-    printed = lab.run(["stee", "report", "--json", "--wait=100", job_id], check=True).stdout
-    [node] = json.loads(printed)["nodes"]
-    return node["observation"]
-
-
 def values(part):
     return {name: figure and figure["value"] for name, figure in part.items()}
 
 
 def noted(lab, job, file, pattern):
     """The number after `pattern` in one of the running job's state files, or 0."""
-    path = lab.paths.run_dir(job.node) / f"job-{job.id}" / file
+    path = job_folder(lab, job) / file
     match = path.exists() and re.search(pattern + r"(\d+)", path.read_text())
     return int(match[1]) if match else 0
 
@@ -63,17 +58,6 @@ def start_work(lab, *options):
     return job
 
 
-def signal_process(lab, job, name, number):
-    for folder in lab.sandbox.path("/proc").glob("[0-9]*"):
-        try:
-            ours = f"/job_{job.id}/tee" in (folder / "cgroup").read_text()
-            if ours and (folder / "comm").read_text().startswith(name):
-                return lab.output(["kill", f"-{number}", folder.name])
-        except (FileNotFoundError, ProcessLookupError):
-            pass
-    pytest.fail(f"{job} has no {name}")
-
-
 def assert_saw_the_work(observation):
     usage = values(observation["usage"])
     assert 64 * MIB <= usage["peak_memory_bytes"] < 200 * MIB
@@ -86,7 +70,7 @@ def assert_saw_the_work(observation):
 def test_a_native_job_leaves_its_own_figures(lab):
     job = start_work(lab, "--job-name=align", "--mem=300M", "--cpus-per-task=2")
     (job.folder / "stop").touch()
-    observation = observed(lab, job.wait().id)
+    observation = job.wait().observation()
     assert_saw_the_work(observation)
     assert observation["usage"]["peak_memory_bytes"]["value"] >= 128 * MIB
     assert observation["usage"]["cpu_seconds"]["value"] >= 0.5
@@ -101,8 +85,8 @@ def test_a_native_job_leaves_its_own_figures(lab):
 
 def test_a_guests_figures_are_the_jobs_and_outlive_its_qemu(lab):
     job = start_work(lab, "--tee=sev", "--mem=300M")
-    signal_process(lab, job, "qemu", signal.SIGKILL)
-    observation = observed(lab, job.wait().id)
+    os.kill(pid_of(lab, job, "qemu-system-x86"), signal.SIGKILL)
+    observation = job.wait().observation()
     assert_saw_the_work(observation)
     assert observation["outcome"] == "failed"
     assert observation["usage"]["peak_memory_bytes"]["source"] == "agent"
@@ -120,7 +104,7 @@ def test_a_guests_figures_are_the_jobs_and_outlive_its_qemu(lab):
 
 def test_figures_survive_scancel(lab):
     job = start_work(lab).cancel().wait()
-    observation = observed(lab, job.id)
+    observation = job.observation()
     assert_saw_the_work(observation)
     assert observation["outcome"] == "killed"
 
@@ -128,25 +112,25 @@ def test_figures_survive_scancel(lab):
 @pytest.mark.slow
 def test_figures_survive_the_time_limit(lab):
     job = start_work(lab, "--time=1").wait(timeout=280)
-    observation = observed(lab, job.id)
+    observation = job.observation()
     assert_saw_the_work(observation)
     assert (job.state, observation["outcome"]) == ("TIMEOUT", "killed")
 
 
 def test_a_job_outlives_its_collector_and_keeps_the_last_sample(lab):
     job = start_work(lab)
-    signal_process(lab, job, "collect", signal.SIGKILL)
+    os.kill(pid_of(lab, job, "collect"), signal.SIGKILL)
     (job.folder / "stop").touch()
     assert job.wait().state == "COMPLETED"
-    assert_saw_the_work(observed(lab, job.id))
+    assert_saw_the_work(job.observation())
 
 
 def test_a_stuck_collector_holds_no_node(lab):
     job = start_work(lab)
-    signal_process(lab, job, "collect", signal.SIGSTOP)
+    os.kill(pid_of(lab, job, "collect"), signal.SIGSTOP)
     (job.folder / "stop").touch()
     assert job.wait().state == "COMPLETED"
-    assert observed(lab, job.id)["outcome"] == "completed"
+    assert job.observation()["outcome"] == "completed"
     lab.assert_no_leaks(job)
 
 
@@ -156,20 +140,20 @@ def test_a_cancelled_job_that_exits_cleanly_is_not_completed(lab):
     log = lab.paths.logs / "plain1.steps.log"
     wait_for(lambda: f"[{job.id}.extern] done" in log.read_text(), "the extern step's end")
     (job.folder / "stop").touch()
-    assert observed(lab, job.wait().id)["outcome"] == "killed"
+    assert job.wait().observation()["outcome"] == "killed"
 
 
 @pytest.mark.parametrize(
     ("script", "outcome"), [("exit 3", "failed"), ("srun false || true", "completed")]
 )
 def test_the_script_decides_the_outcome(lab, script, outcome):
-    assert observed(lab, lab.sbatch(script).id)["outcome"] == outcome
+    assert lab.sbatch(script).observation()["outcome"] == outcome
 
 
 def test_a_guest_that_cannot_boot_is_a_refusal(lab):
     with lab.changed("tee.conf", replace={"firmware = default": "firmware = /absent.fd"}):
         job = lab.sbatch("true", "--tee=sev")
-    observation = observed(lab, job.id)
+    observation = job.observation()
     assert observation["outcome"] == "refused"
     assert not any(observation["usage"].values())
 
@@ -177,7 +161,7 @@ def test_a_guest_that_cannot_boot_is_a_refusal(lab):
 def test_an_array_task_keeps_an_odd_name_as_text(lab):
     name = 'a"b\\ \x1b[2J \x1f ü\udcff'
     job = lab.sbatch("true", "--array=7", f"--job-name={name}", "--tee-workload=w 1")
-    described = observed(lab, f"{job.id}_7")["job"]
+    described = lab.job(f"{job.id}_7").observation()["job"]
     assert described["name"] == name.replace("\udcff", "\N{REPLACEMENT CHARACTER}")
     assert described["workload"] == "w 1"
     assert "no record" in lab.run(["stee", "report", job.id], user="bob").stderr
@@ -191,7 +175,7 @@ def tracepoints(lab):
 
 def test_an_sgx_job_has_its_system_calls_and_epc_faults(lab, tracepoints):
     job = lab.sbatch("enclave; " + CALLS.format(100_000), "--tee=sgx")
-    observation = observed(lab, job.id)
+    observation = job.observation()
     assert observation["outcome"] == "completed"
     assert observation["platform"]["epc_bytes"] > 0
     assert 200_000 <= observation["usage"]["syscalls"]["value"] < 250_000
@@ -207,7 +191,7 @@ def test_a_profiled_job_has_its_own_system_calls_and_no_others(lab, tracepoints)
     other = lab.submit("echo ready; " + CALLS.format(10**9)).wait_for_output("ready")
     job = lab.sbatch(CALLS.format(1_000_000), "--tee-profile")
     other.cancel()
-    observation = observed(lab, job.id)
+    observation = job.observation()
     assert 2_000_000 <= observation["usage"]["syscalls"]["value"] < 2_050_000
     assert observation["profile"] is not None
     lab.assert_no_leaks(job)
@@ -222,5 +206,5 @@ def test_a_full_spool_is_counted_and_fails_no_job(lab):
     assert kept.state == dropped.state == "COMPLETED"
     assert (spool / "dropped").stat().st_size == 1
     lab.start()
-    assert observed(lab, kept.id)["outcome"] == "completed"
+    assert kept.observation()["outcome"] == "completed"
     assert lab.run(["stee", "report", dropped.id]).returncode == 1

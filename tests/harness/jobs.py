@@ -1,11 +1,19 @@
 """A batch job in the lab."""
 
+import json
 import re
 from pathlib import Path
 
 from labkit.sandbox import wait_for
 
 ENDED = {"CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "TIMEOUT"}
+
+
+def write_script(file, script):
+    """Makes a program of it. A script with no #! line is given to bash."""
+    file.write_text(script if script.startswith("#!") else f"#!/bin/bash\n{script}\n")
+    file.chmod(0o755)
+    return file
 
 
 def records(text):
@@ -61,6 +69,12 @@ class Job:
     @property
     def stderr(self):
         return self._read("StdErr")
+
+    def observation(self):
+        """What its one node saw of it, once that has reached the service."""
+        argv = ["stee", "report", "--json", "--wait=100", self.id]
+        [node] = json.loads(self.lab.run(argv, check=True).stdout)["nodes"]
+        return node["observation"]
 
     def ended(self):
         """Whether it is over, epilog and all."""

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from harness import leaks, rest
-from harness.jobs import Job, records
+from harness.jobs import Job, records, write_script
 from labkit import cluster, daemons
 from labkit.layout import NODES, USERS, LabError
 from labkit.sandbox import wait_for
@@ -64,9 +64,7 @@ class Lab:
     def submit(self, script, *options, args=(), user="alice", cwd=None, env=None):
         """Submits a script from a new folder. A script with no #! line is given to bash."""
         folder = cwd or self.folder(user)
-        file = (self.folder(user) if cwd else folder) / "job.sh"
-        file.write_text(script if script.startswith("#!") else f"#!/bin/bash\n{script}\n")
-        file.chmod(0o755)
+        file = write_script((self.folder(user) if cwd else folder) / "job.sh", script)
         files = ["--output=slurm-%j.out", "--error=slurm-%j.err"]
         argv = ["sbatch", "--parsable", *files, *options, file, *args]
         submitted = self.run(argv, user=user, cwd=folder, env=env, check=True)
@@ -82,9 +80,6 @@ class Lab:
     def queue(self):
         """The ids of the jobs that have not ended."""
         return set(self.output(["squeue", "--noheader", "--all", "--format=%A"]).split())
-
-    def rest(self, method, path, body=None, *, user="alice"):
-        return rest.request(self, method, path, body, user)
 
     def rest_submit(self, script, *, user="alice", **fields):
         """Returns slurmrestd's reply, with `job_id` or `errors`."""
@@ -140,6 +135,15 @@ class Lab:
             yield
         finally:
             put(before)
+
+    @contextmanager
+    def covered(self, node, path, by="/dev/null"):
+        """For a while, that node alone sees another file or folder at the path."""
+        self.output(["mount", "--bind", by, path], node=node)
+        try:
+            yield
+        finally:
+            self.output(["umount", "--lazy", path], node=node)
 
     def leaks(self, job=None):
         """What is left of a job, or of any job, right now."""

@@ -3,12 +3,12 @@
 import json
 
 
-def request(lab, method, path, body, user):
+def _post(lab, path, body, user):
     old = lab.slurm_version < (23, 11)
     version, plugin = ("v0.0.38", "v0.0.38") if old else ("v0.0.40", "slurmctld")
-    payload = "" if body is None else json.dumps(body)
+    payload = json.dumps(body)
     head = [
-        f"{method} /slurm/{version}{path} HTTP/1.1",
+        f"POST /slurm/{version}{path} HTTP/1.1",
         "Accept: application/json",
         "Content-Type: application/json",
         f"Content-Length: {len(payload)}",
@@ -35,4 +35,4 @@ def submit(lab, script, user, fields):
         "standard_output": f"{folder}/rest.out",
         "standard_error": f"{folder}/rest.err",
     }
-    return request(lab, "POST", "/job/submit", {"script": script, "job": job | fields}, user)
+    return _post(lab, "/job/submit", {"script": script, "job": job | fields}, user)

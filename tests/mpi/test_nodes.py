@@ -4,11 +4,11 @@ import json
 import os
 import signal
 import subprocess
-from contextlib import contextmanager
 
 import pytest
 
 from harness import wait_for
+from labkit.layout import ADDRESS
 from node.processes import job_processes
 from parity.compare import GUEST, hold, step_argv
 
@@ -17,16 +17,6 @@ TWO = (*GUEST, "-N2")
 
 def on(lab, job, node, script):
     return lab.run(step_argv(job, "-N1", f"--nodelist={node}", "bash", "-c", script)).stdout
-
-
-@contextmanager
-def covered(lab, node, file):
-    """The file is empty on that node alone."""
-    lab.output(["mount", "--bind", "/dev/null", file], node=node)
-    try:
-        yield
-    finally:
-        lab.output(["umount", file], node=node)
 
 
 def test_two_jobs_on_the_same_nodes_cannot_reach_each_other(lab):
@@ -38,7 +28,7 @@ def test_two_jobs_on_the_same_nodes_cannot_reach_each_other(lab):
     argv = step_argv(mine, "-N1", "--nodelist=sev2", "/usr/bin/python3", "-S", "-c", serve)
     lab.popen(argv, stdout=subprocess.PIPE).stdout.readline()
 
-    ask = "for to in sev2 192.0.2.1; do head -c5 </dev/tcp/$to/7200 || echo -n refused; done"
+    ask = f"for to in sev2 {ADDRESS}; do head -c5 </dev/tcp/$to/7200 || echo -n refused; done"
     assert on(lab, mine, "sev1", ask) == "hellorefused"
     assert on(lab, other, "sev1", ask) == "refusedrefused"
 
@@ -61,7 +51,7 @@ def test_a_signal_reaches_every_node_and_the_report_covers_them(lab):
 
 @pytest.mark.parametrize("broken", ["sev1", "sev2"])
 def test_if_one_guest_fails_no_task_runs_anywhere(lab, broken):
-    with covered(lab, broken, lab.paths.data_dir / "templates/guest.xml"):
+    with lab.covered(broken, lab.paths.data_dir / "templates/guest.xml"):
         done = lab.run(["srun", *TWO, "echo", "ran"])
     assert (done.stdout, done.returncode) == ("", 1)
     assert f"since the job failed on {broken}: can't use the template" in done.stderr
@@ -71,7 +61,7 @@ def test_if_one_guest_fails_no_task_runs_anywhere(lab, broken):
 @pytest.mark.slow
 def test_a_guest_that_fails_after_the_keys_are_swapped_is_named(lab):
     disks = lab.changed("slurm.conf", replace={"RealMemory=8192": "RealMemory=8192 TmpDisk=99"})
-    with disks, covered(lab, "sev2", os.path.realpath("/sbin/mkfs.ext4")):
+    with disks, lab.covered("sev2", os.path.realpath("/sbin/mkfs.ext4")):
         done = lab.run(["srun", *TWO, "--tmp=10M", "echo", "ran"])
     assert done.stdout == ""
     assert "since the job failed on sev2: the guest can't run the job: --tmp needs" in done.stderr
@@ -84,7 +74,7 @@ def test_a_guest_that_fails_after_the_keys_are_swapped_is_named(lab):
 def test_a_node_that_never_comes_is_named(lab, absent, cause):
     quick = {"[guest]": "[guest]\nboot_timeout = 25\njoin_timeout = 1"}
     supervisor = lab.paths.libexec_dir / "supervisor"
-    with lab.changed("tee.conf", replace=quick), covered(lab, absent, supervisor):
+    with lab.changed("tee.conf", replace=quick), lab.covered(absent, supervisor):
         done = lab.run(["srun", *TWO, "echo", "ran"])
     assert done.stdout == ""
     assert cause in done.stderr

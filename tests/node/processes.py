@@ -26,8 +26,7 @@ def job_processes(lab, job):
 
 
 def pid_of(lab, job, name):
-    wait_for(lambda: name in job_processes(lab, job), f"{name} of {job}")
-    return min(job_processes(lab, job)[name])
+    return min(wait_for(lambda: job_processes(lab, job).get(name), f"{name} of {job}"))
 
 
 def job_folder(lab, job):

@@ -5,9 +5,9 @@ import subprocess
 import pytest
 
 from harness import wait_for
+from labkit.layout import ADDRESS
 from parity.compare import GUEST, run_step
 
-LAB = "192.0.2.1"
 SERVE = """
 import select, socket, sys
 addresses = [argument.split(":") for argument in sys.argv[1:]]
@@ -26,7 +26,7 @@ def greeting(host, port):
 
 @pytest.fixture
 def server(lab):
-    process = lab.popen(["python3", "-c", SERVE, f"{LAB}:7001"], stdout=subprocess.PIPE)
+    process = lab.popen(["python3", "-c", SERVE, f"{ADDRESS}:7001"], stdout=subprocess.PIPE)
     process.stdout.readline()
 
 
@@ -36,7 +36,7 @@ def test_outbound_connections_work_by_name(lab, guest, server):
 
 def test_a_site_can_turn_the_network_off(lab, server):
     with lab.changed("tee.conf", replace={"[guest]": "[guest]\nnetwork = no"}):
-        job = lab.sbatch(f"{greeting(LAB, 7001)}; ls /sys/class/net; srun echo step", *GUEST)
+        job = lab.sbatch(f"{greeting(ADDRESS, 7001)}; ls /sys/class/net; srun echo step", *GUEST)
         refused = lab.sbatch("echo ran", *GUEST, "--tee-ports=8888")
     assert job.stdout == "unreachable\nlo\nstep\n"
     assert "gives guests no network" in refused.stderr
@@ -45,7 +45,9 @@ def test_a_site_can_turn_the_network_off(lab, server):
 def test_only_the_ports_asked_for_lead_in(lab):
     script = f"exec /usr/bin/python3 -S -c '{SERVE}' :8888 :8889 $(hostname):6006"
     job = lab.submit(script, *GUEST, "--tee-ports=8888,6006").wait_for_output("ready")
-    answers = [lab.run(["bash", "-c", greeting(LAB, port)]).stdout for port in (8888, 6006, 8889)]
+    answers = [
+        lab.run(["bash", "-c", greeting(ADDRESS, port)]).stdout for port in (8888, 6006, 8889)
+    ]
     assert answers == ["hello\n", "hello\n", "unreachable\n"]
 
     second = lab.sbatch("echo ran", *GUEST, "--tee-ports=8888")
@@ -54,5 +56,5 @@ def test_only_the_ports_asked_for_lead_in(lab):
 
     job.cancel().wait()
     wait_for(
-        lambda: "unreachable" in lab.run(["bash", "-c", greeting(LAB, 8888)]).stdout, "closing"
+        lambda: "unreachable" in lab.run(["bash", "-c", greeting(ADDRESS, 8888)]).stdout, "closing"
     )

@@ -4,6 +4,8 @@ import os
 import re
 import stat
 
+from harness import write_script
+
 NATIVE = ("--partition=plain",)
 GUEST = ("--tee=sev",)
 
@@ -52,9 +54,7 @@ def step_argv(job, *argv):
 def run_step(lab, job, script, user="alice"):
     """Runs a script as a step of the job, in a new folder."""
     folder = lab.folder(user)
-    file = folder / "case"
-    file.write_text(script if script.startswith("#!") else f"#!/bin/bash\n{script}\n")
-    file.chmod(0o755)
+    write_script(folder / "case", script)
     done = lab.run(step_argv(job, "./case"), user=user, cwd=folder)
     return {
         "status": done.returncode,

@@ -1,6 +1,5 @@
 """Settings, images and jobs for the tests of containers."""
 
-import json
 import re
 import subprocess
 
@@ -66,9 +65,3 @@ def refusal(lab, *options, **keywords):
     assert done.returncode != 0
     assert done.stdout == ""
     return done.stderr
-
-
-def report(lab, job):
-    printed = lab.run(["stee", "report", "--json", "--wait=100", job.id], check=True).stdout
-    [node] = json.loads(printed)["nodes"]
-    return node["observation"]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from sgx.rig import SGX, configured, report, srun
+from sgx.rig import SGX, configured, srun
 
 DEVICE = "/dev/sgx_enclave"
 NO_ENCLAVE = "the job never created an enclave"
@@ -31,7 +31,7 @@ def driver(lab):
 
 
 def counts(lab, job):
-    enclave = report(lab, job)["enclave"]
+    enclave = job.observation()["enclave"]
     return enclave["created"]["value"], enclave["debug"]["value"]
 
 

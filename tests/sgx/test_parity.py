@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from harness import wait_for
+from harness import wait_for, write_script
 from parity.cases import SCRIPTS
 from parity.compare import NATIVE, files, outcome, tidy
 from parity.test_terminal import Terminal
@@ -29,9 +29,7 @@ def run_cases(lab, *options):
     top = lab.folder(USER)
     for name, script in CASES.items():
         (top / name.replace(" ", "_")).mkdir()
-        file = top / name.replace(" ", "_") / "case"
-        file.write_text(script if script.startswith("#!") else f"#!/bin/bash\n{script}\n")
-        file.chmod(0o755)
+        write_script(top / name.replace(" ", "_") / "case", script)
     lab.output(["chown", "-R", f"{USER}:", top])
     job = lab.sbatch(ALL_CASES, *options, "-n2", "--mem=1G", user=USER, cwd=top)
     assert job.state == "COMPLETED", job.stderr

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from harness import write_script
 from labkit.sgx import default_image
 from sgx.rig import SGX, configured, gramine, refusal, scone_debug, srun, variant
 
@@ -76,17 +77,9 @@ def test_an_accounts_minimum_binds_a_step_whatever_its_variables(lab):
             assert step(env={"SLURM_JOB_ACCOUNT": "clinic"}).stdout == "ran\n"
 
 
-@contextlib.contextmanager
 def squeue_on_node(lab, script):
-    stand_in = lab.folder() / "squeue"
-    stand_in.write_text(f"#!/bin/bash\n{script}\n")
-    stand_in.chmod(0o755)
     squeue = lab.output(["sh", "-c", "command -v squeue"]).strip()
-    lab.output(["mount", "--bind", stand_in, squeue], node="sgx1")
-    try:
-        yield
-    finally:
-        lab.output(["umount", "--lazy", squeue], node="sgx1")
+    return lab.covered("sgx1", squeue, by=write_script(lab.folder() / "squeue", script))
 
 
 def test_no_step_runs_until_the_node_has_learnt_the_qos(lab):

@@ -1,6 +1,6 @@
 """The settings that SCONE and Gramine are given."""
 
-from sgx.rig import SGX, gramine, report, scone_debug, srun
+from sgx.rig import SGX, gramine, scone_debug, srun
 
 SHOW = "echo $SCONE_MODE ${SCONE_HEAP-no} ${SCONE_QUEUES-no}"
 
@@ -37,13 +37,10 @@ def test_the_epc_is_read_from_sysfs_and_a_shortfall_is_told(lab):
     for name, mib in ("node0", 64), ("node1", 29.5):
         (nodes / name / "x86").mkdir(parents=True)
         (nodes / name / "x86/sgx_total_bytes").write_text(f"{int(mib * 2**20)}\n")
-    lab.output(["mount", "--bind", nodes, "/sys/devices/system/node"], node="sgx1")
-    try:
+    with lab.covered("sgx1", "/sys/devices/system/node", by=nodes):
         job = lab.sbatch("true", *SGX)
-    finally:
-        lab.output(["umount", "--lazy", "/sys/devices/system/node"], node="sgx1")
     assert "has 93 MiB of EPC, but tee.conf says 128" in job.stderr
-    assert report(lab, job)["platform"]["epc_bytes"] == 93.5 * 2**20
+    assert job.observation()["platform"]["epc_bytes"] == 93.5 * 2**20
 
 
 def test_a_job_larger_than_the_epc_is_warned_and_has_it_alone(lab):
