@@ -201,10 +201,12 @@ def test_a_full_spool_is_counted_and_fails_no_job(lab):
     spool = lab.paths.state_dir / "spool"
     wait_for(lambda: not list(spool.glob("*.json")), "an empty spool")
     lab.stop("forward")
+    counter = spool / "dropped"  # grows by a byte for each, and is never reset
+    before = counter.stat().st_size if counter.exists() else 0
     with lab.changed("tee.conf", append="[telemetry]\nspool_limit = 1"):
         kept, dropped = lab.sbatch("true"), lab.sbatch("true")
     assert kept.state == dropped.state == "COMPLETED"
-    assert (spool / "dropped").stat().st_size == 1
+    assert counter.stat().st_size == before + 1
     lab.start()
     assert kept.observation()["outcome"] == "completed"
     assert lab.run(["stee", "report", dropped.id]).returncode == 1

@@ -11,6 +11,10 @@ import pytest
 from harness import wait_for
 from parity.compare import GUEST, NATIVE, hold, run_step, step_argv
 
+# As in prolog-epilog/files/caching.c.
+SETTLED_AFTER_S = 60
+SETTLED_MS = 3000
+
 COUNTERS = {
     "flock": "for i in {1..8}; do flock lock sh -c 'echo $(($(cat count) + 1)) >count'; done",
     "record lock": """/usr/bin/python3 -S -c '
@@ -37,7 +41,11 @@ class Shell:
 
     def __call__(self, command):
         print(f"{{ {command}; }} 2>&1; echo; echo END", file=self.process.stdin, flush=True)
-        return "".join(iter(self.process.stdout.readline, "END\n")).strip()
+        printed = ""
+        while (line := self.process.stdout.readline()) != "END\n":
+            assert line, f"the shell ended during {command!r}: {printed}"
+            printed += line
+        return printed.strip()
 
 
 @pytest.fixture
@@ -115,7 +123,8 @@ def test_an_open_file_grows(shell):
 def test_software_that_root_changes_is_read_whole(lab, shell):
     file = lab.folder("root") / "tool"
     file.write_text("short")
-    wait_for(lambda: time.time() - file.stat().st_ctime > 62, "the file to count as settled", 90)
+    settled = file.stat().st_ctime + SETTLED_AFTER_S + 2
+    wait_for(lambda: time.time() > settled, "the file to count as settled", 2 * SETTLED_AFTER_S)
     assert shell(f"cat {file}") == "short"
     file.write_text("a longer release")
     assert shell(f"cat {file}") == "a longer release"
@@ -147,9 +156,11 @@ def test_a_home_that_refuses_root_and_appears_late(lab, guest):
 
 
 def test_tmp_is_private_but_shows_what_the_host_has(lab):
-    prepare = "mkdir /tmp/run /tmp/old /tmp/job-tmp; echo mine >/tmp/input"
+    prepare = "mkdir -p /tmp/run /tmp/old /tmp/job-tmp; echo mine >/tmp/input"
     lab.run(["sh", "-c", prepare], check=True)
-    lab.run(["sh", "-c", "echo theirs >/tmp/shared; mkdir -m777 /tmp/trap"], user="bob", check=True)
+    lab.run(
+        ["sh", "-c", "echo theirs >/tmp/shared; mkdir -p -m777 /tmp/trap"], user="bob", check=True
+    )
     script = """
         cat /tmp/input /tmp/shared >all; pwd -P >where
         for place in /tmp/old /tmp/trap; do echo SECRET >$place/scratch; done
@@ -180,7 +191,8 @@ def test_slurms_commands_refuse_the_guests_own_paths(lab, guest):
 def test_the_guests_own_files_stay_when_the_node_replaces_its_own(lab, shell):
     before = shell("head -1 /etc/hosts")
     lab.output(["sh", "-c", "cp /etc/hosts /etc/hosts.new; mv /etc/hosts.new /etc/hosts"])
-    assert shell("sleep 3.5; ls -l /etc >/dev/null; head -1 /etc/hosts") == before
+    shell(f"sleep {SETTLED_MS / 1000 + 0.5}")  # until what the guest knows of /etc has expired
+    assert shell("ls -l /etc >/dev/null; head -1 /etc/hosts") == before
     assert before.startswith("198.18.0.15 ")
 
 

@@ -13,7 +13,9 @@ PROCESS = {
     "host name": 'test "$(hostname)" = "$SLURMD_NODENAME" && getent hosts localhost | wc -l',
     "cpu count": "nproc; echo $SLURM_CPUS_ON_NODE",
     "time zone": "date +%Z; TZ=Asia/Kolkata date -d @0",
-    "clock agrees with files": "touch f; echo $(( ($(date +%s) - $(stat -c %Y f) + 2) / 5 ))",
+    # A guest's clock lags by as long as the host's time took to reach it.
+    "clock agrees with files": "before=$(date +%s); touch f; after=$(date +%s); t=$(stat -c %Y f);"
+    " echo $((before - 2 <= t && t <= after + 6))",
     "site task prolog": 'echo "$LAB_TASK_PROLOG"',
     "open descriptors": "ls /proc/self/fd",
     "signal state": "grep -E '^Sig(Blk|Ign)' /proc/self/status",

@@ -1,5 +1,7 @@
 """Whole jobs, natively and in a guest: output, files, exit status and Slurm's final state."""
 
+import time
+
 import pytest
 
 from harness import wait_for
@@ -80,12 +82,18 @@ signal.pause()
 )
 def test_a_signal_reaches_whom_it_is_for(lab, scope, heard):
     script = """
-        (trap 'touch child' USR1; echo ready; until [ -e stop ]; do sleep 0.1 & wait; done) 2>&- &
-        trap 'touch shell' USR1
-        until [ -e shell ]; do sleep 0.1 & wait $!; done 2>&-
-        sleep 1; touch stop; wait"""
-    script = "trap : USR1\n" + script
-    result = both(lab, script, act=lambda job: job.cancel(scope, "--signal=USR1"))
+        listen() { until [ -e stop ]; do sleep 0.1 & wait $!; done 2>&-; }
+        trap ': >shell' USR1
+        (trap ': >child' USR1; echo ready; listen) &
+        listen; wait"""
+
+    def act(job):
+        job.cancel(scope, "--signal=USR1")
+        for who in heard:
+            wait_for((job.folder / who).exists, f"the {who} to hear it")
+        (job.folder / "stop").touch()
+
+    result = both(lab, script, act=act)
     assert sorted(result["files"].keys() - {"job.sh", "stop"}) == heard
 
 
@@ -100,14 +108,16 @@ def test_warning_signal_then_time_limit_with_grace(lab):
 
 
 def test_suspend_stops_even_a_task_that_ignores_tstp(lab):
-    job = lab.submit(
-        "trap '' TSTP; echo ready; until [ -e stop ]; do echo >>ticks; sleep 0.05; done", *GUEST
-    ).wait_for_output("ready")
+    script = """
+        trap '' TSTP; touch ticks; echo ready
+        until [ -e stop ]; do echo >>ticks; sleep 0.05; done"""
+    job = lab.submit(script, *GUEST).wait_for_output("ready")
     ticks = job.folder / "ticks"
     sizes = []
 
     def stands_still():
-        lab.run(["sleep", "1"])
+        # Only time can show that no tick comes. Three equal sizes mean forty missed ticks.
+        time.sleep(1)
         sizes.append(ticks.stat().st_size)
         return sizes[-3:] == [sizes[-1]] * 3
 

@@ -43,8 +43,9 @@ def test_a_reader_that_waits_holds_the_writer_back(lab, jobs):
     argv = step_argv(jobs[1], "bash", "-c", script)
     step = lab.popen(argv, user=USER, cwd=folder, stdout=subprocess.PIPE, stdin=subprocess.DEVNULL)
     wait_for((folder / "progress").exists, "the first megabyte")
-    # Another step gets through meanwhile, which also gives the writer time to run ahead.
-    assert run_step(lab, jobs[1], "sleep 1; echo free", USER)["stdout"] == "free\n"
+    # The same writer, started later and read at once, sets the pace that the first would keep.
+    free = lab.run(argv, user=USER, cwd=lab.folder(USER), stdin=b"", check=True)
+    assert len(free.stdout) == 32 << 20
     assert int((folder / "progress").read_text() or 0) < 32
     assert step.stdout.read() == bytes(32 << 20)
 
