@@ -135,12 +135,13 @@ def test_a_stuck_collector_holds_no_node(lab):
 
 
 def test_a_cancelled_job_that_exits_cleanly_is_not_completed(lab):
-    job = lab.submit("trap '' TERM; echo ready; until [ -e stop ]; do sleep 0.05; done")
+    job = lab.submit("trap '' TERM; echo ready; until [ -e stop ]; do sleep 0.05; done; echo end")
     job.wait_for_output("ready").cancel()
     log = lab.paths.logs / "plain1.steps.log"
     wait_for(lambda: f"[{job.id}.extern] done" in log.read_text(), "the extern step's end")
     (job.folder / "stop").touch()
-    assert job.wait().observation()["outcome"] == "killed"
+    assert (job.wait().stdout, job.exit_code, job.signal) == ("ready\nend\n", 0, 0)
+    assert job.observation()["outcome"] == "killed"
 
 
 @pytest.mark.parametrize(

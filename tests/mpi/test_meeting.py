@@ -2,6 +2,7 @@
 
 import subprocess
 
+TIMED_OUT = 124
 STRAYS = """
 import socket, struct, time
 held = []
@@ -33,7 +34,8 @@ def test_only_the_jobs_own_nodes_get_in(lab):
     assert strays.stdout.readline() == b"done\n"
     # Each would be the last node, and end the round.
     for user, job in ("bob", "job"), ("alice", "other job"):
-        assert lab.run(["timeout", "2", program, job, "20", "19", "19"], user=user).stdout == ""
+        outsider = lab.run(["timeout", "2", program, job, "20", "19", "19"], user=user)
+        assert (outsider.returncode, outsider.stdout, outsider.stderr) == (TIMED_OUT, "", "")
     assert most.poll() is None
 
     last = lab.run([program, "job", "20", "19", "19"], check=True)

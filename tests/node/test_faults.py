@@ -54,7 +54,6 @@ CAUSES = {
     "tee-guest": "router for tasks ended: Killed",
     "tee-files": "file server ended: Killed",
     "tee-commands": "Slurm commands ended: Killed",
-    "relay": "NOT PROTECTED",
 }
 
 
@@ -67,14 +66,23 @@ def test_a_killed_part_fails_the_job(lab, victim, stage):
 
 
 @pytest.mark.parametrize("stage", ["booting", "running"])
+def test_a_killed_relay_counts_as_a_killed_task(lab, stage):
+    job = start(lab, stage)
+    os.kill(pid_of(lab, job, "relay"), signal.SIGKILL)
+    assert (job.wait().state, job.signal) == ("FAILED", signal.SIGKILL)
+    lab.assert_no_leaks(job)
+
+
+@pytest.mark.parametrize("stage", ["booting", "running"])
 @pytest.mark.parametrize("step", ["batch", "extern"])
 def test_a_killed_slurmstepd_leaves_no_guest(lab, step, stage):
     job = start(lab, stage)
+    ours = {*CAUSES, "relay", "collect"}
+    wait_for(lambda: ours <= job_processes(lab, job).keys(), "our processes to start")
     os.kill(pid_of(lab, job, step), signal.SIGKILL)
     # Slurm notices no more than it would in a native job, and leaves that step's own processes.
     job.cancel().wait()
     assert job.state in ("CANCELLED", "FAILED")
-    ours = {*CAUSES, "tee-collect"}
     wait_for(lambda: not ours & job_processes(lab, job).keys(), "our processes to end")
     assert not job_folder(lab, job).exists()
     remove_what_slurmstepd_left(lab, job)

@@ -1,5 +1,10 @@
 """Scripts whose output, files and exit status must not depend on where they run."""
 
+import re
+
+# A script that can't run fails alike everywhere, and so proves nothing.
+BROKEN = re.compile(r"not found|syntax ?error|Traceback", re.IGNORECASE)
+
 
 def python(source):
     return f"#!/usr/bin/python3 -S\n{source.strip()}\n"

@@ -2,11 +2,12 @@
 
 import random
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from harness import wait_for
-from parity.cases import SCRIPTS
+from parity.cases import BROKEN, SCRIPTS
 from parity.compare import GUEST, NATIVE, hold, run_step, step_argv
 
 # bob and his groups are in no local file.
@@ -28,6 +29,7 @@ def jobs(lab):
 def test_script_does_the_same(lab, jobs, name):
     native, guest = (run_step(lab, job, SCRIPTS[name], USER) for job in jobs)
     assert native["stdout"] or native["stderr"] or native["status"] or len(native["files"]) > 1
+    assert not BROKEN.search(native["stderr"])
     assert guest == native
 
 
@@ -59,7 +61,9 @@ def test_a_closed_stdout_ends_the_writer(lab, jobs):
 
 
 def test_many_tasks_share_the_one_guest(lab, jobs):
-    argv = step_argv(jobs[1], "-n24", "--overcommit", "cat", "/proc/sys/kernel/random/boot_id")
+    boot_id = Path("/proc/sys/kernel/random/boot_id")
+    argv = step_argv(jobs[1], "-n24", "--overcommit", "cat", boot_id)
     ids = lab.run(argv, user=USER, check=True).stdout.split()
     assert len(ids) == 24
     assert len(set(ids)) == 1
+    assert ids[0] != boot_id.read_text().strip()

@@ -31,7 +31,7 @@ def test_a_job_runs_in_the_default_image_as_its_user_and_in_its_cgroup(lab, engi
     parts = [line for line in listing if any(n in line for n in ("--hold", "conmon", "Apptainer"))]
     assert parts
     assert all(line.startswith("bob ") and f"/job_{job.id}/tee" in line for line in parts)
-    assert lab.run(["cat", "/dev/sgx_enclave"], user="bob").returncode == 1
+    assert "Permission denied" in lab.run(["head", "-c1", "/dev/sgx_enclave"], user="bob").stderr
 
     job.cancel().wait()
     lab.assert_no_leaks(job)

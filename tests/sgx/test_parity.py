@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from harness import wait_for, write_script
-from parity.cases import SCRIPTS
+from parity.cases import BROKEN, SCRIPTS
 from parity.compare import NATIVE, files, outcome, tidy
 from parity.test_terminal import Terminal
 from sgx.rig import NOTICE, SGX, configured, scone_debug
@@ -49,6 +49,7 @@ def native(lab):
     results = run_cases(lab, *NATIVE)
     quiet = [n for n, r in results.items() if r == r | NOTHING and len(r["files"]) == 1]
     assert not quiet
+    assert not [n for n, r in results.items() if BROKEN.search(r[".err"])]
     return results
 
 

@@ -106,7 +106,9 @@ def test_a_level_that_rest_dropped(lab):
     before = lab.queue()
     assert lab.rest_submit(script, hold=True, partition="sgx")["errors"]
     assert lab.queue() <= before
+    # Slurm 22.05 gives no reason, so show that neither the level nor the partition alone is one.
     assert lab.rest_submit(script, hold=True, partition="sev")["job_id"]
+    assert lab.rest_submit("#!/bin/sh\ntrue\n", hold=True, partition="sgx")["job_id"]
 
 
 def test_a_missing_device(lab):

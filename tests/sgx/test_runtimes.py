@@ -1,5 +1,6 @@
 """The settings that SCONE and Gramine are given."""
 
+from harness import wait_for
 from sgx.rig import SGX, gramine, scone_debug, srun
 
 SHOW = "echo $SCONE_MODE ${SCONE_HEAP-no} ${SCONE_QUEUES-no}"
@@ -48,7 +49,11 @@ def test_a_job_larger_than_the_epc_is_warned_and_has_it_alone(lab):
     assert "larger than the 128 MiB of EPC" in large.stderr
     assert "will page: expected slowdown" in large.stderr
     running = lab.job(large.stdout.strip()).wait_for_output("up")
-    neighbour = lab.run(["srun", "--tee=sgx", "--mem=64", "--immediate", "true"])
-    assert neighbour.returncode != 0
-    assert "Unable to allocate resources" in neighbour.stderr
+    neighbour = lab.submit("true", "--tee=sgx", "--mem=64")
+    wait_for(lambda: neighbour.fields["Reason"] == "Resources", "the neighbour to be held back")
+    # It waits for the EPC and nothing else.
+    node = lab.node("sgx1")
+    assert (node["CPUAlloc"], node["CPUTot"]) == ("1", "2")
+    assert int(node["RealMemory"]) - int(node["AllocMem"]) > 1024
     running.cancel()
+    assert neighbour.wait().state == "COMPLETED"
