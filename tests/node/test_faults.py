@@ -118,7 +118,7 @@ def test_the_job_outlives_slurmd(lab, stage):
     lab.assert_no_leaks(job)
 
 
-def test_cancel_during_boot(lab):
+def test_a_cancel_during_boot_leaves_nothing(lab):
     job = start(lab, "booting").cancel().wait()
     assert job.state == "CANCELLED"
     lab.assert_no_leaks(job)
@@ -139,7 +139,7 @@ def test_a_panic_is_reported(lab):
     assert_next_job_runs(lab)
 
 
-def test_an_image_that_cannot_boot(lab):
+def test_an_image_that_cannot_boot_fails_the_job_with_the_cause(lab):
     image = lab.folder("root")
     shutil.copy(lab.paths.lib_dir / "guest/vmlinuz", image)
     with with_guest_setting(lab, f"firmware = default\nimage = {image}"):
@@ -148,7 +148,7 @@ def test_an_image_that_cannot_boot(lab):
         assert_failed(lab, lab.submit("echo ran", *GUEST), "Kernel panic")
 
 
-def test_firmware_that_hangs(lab):
+def test_firmware_that_hangs_fails_the_job_at_the_boot_timeout(lab):
     firmware = lab.folder("root") / "halt.fd"
     firmware.write_bytes(b"\xf4" * 0x20000)
     with with_guest_setting(lab, f"firmware = {firmware}\nboot_timeout = 5"):
@@ -166,7 +166,7 @@ def test_without_hardware_or_emulation_nothing_runs(lab, protection, cause):
     assert job.stdout == ""
 
 
-def test_a_full_state_disk(lab):
+def test_a_full_state_disk_fails_the_job_and_not_the_next(lab):
     run = "/run/slurm-tee"
     lab.output(["mount", "-t", "tmpfs", "-o", "size=4k,mode=755", "tmpfs", run], node="sev1")
     try:

@@ -17,20 +17,20 @@ def in_guest(printed):
     return bool(releases) and all(r[0].isdigit() and r != HOST for r in releases)
 
 
-def test_a_step_from_outside_with_no_options(lab, guest):
+def test_a_step_from_outside_with_no_options_runs_in_the_guest(lab, guest):
     assert in_guest(lab.run(step_argv(guest, "uname", "-r")).stdout)
 
 
-def test_a_step_with_no_environment(lab, guest):
+def test_a_step_with_no_environment_runs_in_the_guest(lab, guest):
     assert in_guest(lab.run(step_argv(guest, "--export=NONE", "/bin/uname", "-r")).stdout)
 
 
-def test_a_step_that_claims_another_partition(lab, guest):
+def test_a_step_that_claims_another_partition_runs_in_the_guest(lab, guest):
     env = {"SLURM_JOB_PARTITION": "plain", "SLURM_TEE_KIND": ""}
     assert in_guest(lab.run(step_argv(guest, "uname", "-r"), env=env).stdout)
 
 
-def test_each_task_of_multi_prog(lab, guest):
+def test_each_task_of_multi_prog_runs_in_the_guest(lab, guest):
     script = "printf '0 uname -r\\n1 /bin/uname -r\\n' >c; srun --overlap -n2 --multi-prog c"
     printed = run_step(lab, guest, script)["stdout"]
     assert in_guest(printed)
@@ -102,7 +102,7 @@ def test_a_job_submitted_from_a_guest_has_its_own_options(lab, guest):
 
 
 @pytest.mark.parametrize("route", ["--export=NONE", "--export-file", "list", "salloc", "REST"])
-def test_a_job_whose_options_are_lost_or_absent(lab, route):
+def test_a_job_whose_options_are_lost_or_absent_runs_in_a_guest(lab, route):
     folder = lab.folder()
     script = f"#!/bin/sh\n/bin/uname -r >{folder}/out"
     (folder / "env").write_bytes(b"A=1\0")

@@ -50,7 +50,7 @@ def test_one_file_for_both_streams_keeps_their_order(lab):
     assert result["stdout"].startswith("out 1\nerr 1\nout 2\n")
 
 
-def test_death_by_signal(lab):
+def test_a_job_killed_by_a_signal_reports_that_signal(lab):
     assert both(lab, "kill -ABRT $$")["status"] == (0, 6)
 
 

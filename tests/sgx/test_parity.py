@@ -76,7 +76,7 @@ def both(lab, script, *options, act=None, **keywords):
     return native
 
 
-def test_arguments_environment_process_and_status(lab):
+def test_a_job_keeps_its_arguments_environment_process_and_status(lab):
     env = {"ODD": "line\nbreak = \\ ' \" \udcff", "EMPTY": "", "LARGE": "x" * 100_000}
     script = f"""
         printf '[%s]' "$@" "$ODD" "${{EMPTY-unset}}" ${{#LARGE}}; {SCRIPTS["task pid"]}
@@ -91,7 +91,7 @@ def test_arguments_environment_process_and_status(lab):
     assert all(text in result["stdout"] for text in ("same", "leader", "for the group"))
 
 
-def test_death_by_signal(lab):
+def test_a_job_killed_by_a_signal_reports_that_signal(lab):
     assert both(lab, "kill -ABRT $$")["status"] == (0, 6)
 
 
@@ -155,7 +155,7 @@ def test_a_job_submits_another(lab):
     assert lab.job(job.stdout.strip()).wait().stdout == "native\n"
 
 
-def test_a_shell_at_a_terminal(lab):
+def test_a_shell_at_a_terminal_gets_its_size_and_interrupts(lab):
     terminal = Terminal(lab, ["salloc", *SGX])
     terminal.expect("$ ")
     terminal.type(

@@ -17,7 +17,7 @@ def test_a_missing_image_fails_a_batch_job(lab):
     lab.assert_no_leaks(job)
 
 
-def test_an_image_that_only_root_can_read(lab):
+def test_an_image_that_only_root_can_read_is_refused(lab):
     image = lab.folder("root") / "secret.sif"
     image.touch(0o600)
     assert f"{image}: Permission denied" in refusal(lab, f"--tee-image={image}")
@@ -28,16 +28,16 @@ def test_a_name_that_is_no_image_is_refused_at_submission(lab, name):
     assert "does not begin with -" in refusal(lab, f"--tee-image={name}")
 
 
-def test_an_image_without_a_runtime(lab):
+def test_an_image_without_a_runtime_is_refused(lab):
     assert "neither SCONE nor Gramine" in refusal(lab, f"--tee-image={variant(lab, {})}")
 
 
 @pytest.mark.parametrize("variable", ["SCONE_MODE=SIM", "GRAMINE_MODE=direct"])
-def test_a_request_for_simulation(lab, variable):
+def test_a_request_for_simulation_is_refused(lab, variable):
     assert f"{variable} asks for simulation" in refusal(lab, f"--export=ALL,{variable}")
 
 
-def test_a_debug_image_for_a_sensitive_job(lab):
+def test_a_debug_image_for_a_sensitive_job_is_refused(lab):
     for image, remedy in (
         (scone_debug(lab), "scone-signer"),
         (gramine(lab, debug=True), "sgx.debug"),
@@ -101,7 +101,7 @@ def test_the_jobs_level_binds_every_step(lab):
             assert (done.stdout, "is not signed for production" in done.stderr) == ("", True)
 
 
-def test_a_level_that_rest_dropped(lab):
+def test_a_job_whose_level_rest_dropped_is_refused(lab):
     script = "#!/bin/sh\n#SBATCH --sensitivity=high\ntrue\n"
     before = lab.queue()
     assert lab.rest_submit(script, hold=True, partition="sgx")["errors"]
@@ -111,7 +111,7 @@ def test_a_level_that_rest_dropped(lab):
     assert lab.rest_submit("#!/bin/sh\ntrue\n", hold=True, partition="sgx")["job_id"]
 
 
-def test_a_missing_device(lab):
+def test_a_node_without_the_device_refuses_the_job(lab):
     device = lab.sandbox.path("/dev/sgx_enclave")
     hidden = device.rename(device.with_name("hidden"))
     try:
@@ -120,12 +120,12 @@ def test_a_missing_device(lab):
         hidden.rename(device)
 
 
-def test_a_missing_engine(lab):
+def test_a_node_without_the_engine_says_to_install_it(lab):
     with configured(lab, engine_path="/nonexistent/engine"):
         assert "install the container engine" in refusal(lab)
 
 
-def test_an_engine_that_runs_out_of_memory(lab):
+def test_an_engine_that_runs_out_of_memory_points_to_the_jobs_limit(lab):
     greedy = lab.folder() / "engine"
     greedy.write_text("#!/bin/sh\nexec dd if=/dev/zero of=/dev/null bs=400M count=1\n")
     greedy.chmod(0o755)
@@ -140,7 +140,7 @@ def test_a_step_can_not_change_the_image(lab):
     assert "is not the job's image" in job.stderr
 
 
-def test_a_site_that_limits_images_and_has_no_default(lab):
+def test_a_site_that_limits_images_runs_only_those_it_allows(lab):
     allowed, other = scone_debug(lab), scone_debug(lab)
     link = allowed.with_name("link")
     link.symlink_to(other)
