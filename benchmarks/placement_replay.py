@@ -18,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from labkit.layout import CHECKOUT
+from labkit.layout import DATA
 from placement_cluster import EITHER, Cluster, isolate
 from service.samples import measured, observation
 from slurm_tee import cluster as slurm
@@ -229,7 +229,7 @@ def main():
     parser.add_argument(
         "--data",
         type=Path,
-        default=CHECKOUT.parent / "shared/data/tee-hpc",
+        default=DATA / "tee-hpc",
         help="the folder of the published run times (default: %(default)s)",
     )
     args = parser.parse_args()

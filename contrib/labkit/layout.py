@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
+# Others' measurements and reports, which are no part of the checkout.
+DATA = Path(os.environ.get("SLURM_TEE_DATA") or CHECKOUT.parent / "shared/data")
 LABS = Path("/var/lib/slurm-tee-lab")
 CACHE = Path("/var/cache/slurm-tee-dev")
 VENV = CACHE / "venv"

@@ -3,6 +3,7 @@
 import os
 import stat
 import subprocess
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -98,6 +99,22 @@ def test_replacing_it_does_not_disturb_a_reader(build, package, image, monkeypat
         assert reader.read() == "kernel 6.12.1-amd64"
     assert (image / "vmlinuz").read_text() == "kernel 6.13.0"
     assert os.listdir(image.parent) == ["guest"]
+
+
+def test_an_interrupted_replacement_keeps_the_old_image(build, package, image, monkeypatch):
+    build(package())
+    rename = Path.rename
+
+    def interrupt(path, target):
+        if path.name == "new":
+            raise KeyboardInterrupt
+        return rename(path, target)
+
+    monkeypatch.setattr(builder, "_exchange", lambda *_: False)
+    monkeypatch.setattr(Path, "rename", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        builder.publish({"vmlinuz": b"newer"}, image)
+    assert (image / "vmlinuz").read_text() == "kernel 6.12.1-amd64"
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,17 @@
 import json
-from pathlib import Path
 
 import pytest
 
-from labkit.layout import CHECKOUT
+from labkit.layout import DATA
 from service.rig import launcher
 from slurm_tee import cli, paths
 
 
 @pytest.fixture(scope="session")
 def authors_data():
-    folder = Path(CHECKOUT).parent / "shared/data/tee-hpc"
+    folder = DATA / "tee-hpc"
     if not folder.is_dir():
-        pytest.skip(f"the published run times are not in {folder}")
+        pytest.skip(f"the published run times are not in {folder}; set SLURM_TEE_DATA")
     return folder
 
 

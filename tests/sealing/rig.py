@@ -13,6 +13,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+from harness import write_script
 from slurm_tee_seal import carrier, cli, manifest, parts
 from slurm_tee_seal.broker.protocol import Broker
 from slurm_tee_seal.broker.server import Server
@@ -97,7 +98,7 @@ class Owner:
 
     def try_pack(self, script, *options):
         file, bundle = self.new("script"), self.new("bundle")
-        file.write_text(script if script.startswith("#!") else f"#!/bin/bash\n{script}\n")
+        write_script(file, script)
         fixed = ["--home", self.home, "--image", self.site.image, "--system", self.site.system]
         return seal("pack", *fixed, "-o", bundle, file, *options), bundle
 

@@ -10,16 +10,16 @@ from datetime import UTC, datetime
 
 import pytest
 
-from labkit.layout import CHECKOUT
+from labkit import layout
 from sealing.rig import must_seal, seal
 from slurm_tee_seal.errors import SealError
 from slurm_tee_seal.snp import appraisal, authority, certificates, report
 
-DATA = CHECKOUT.parent / "shared/data/snp"
+DATA = layout.DATA / "snp"
 AT = datetime(2026, 1, 1, tzinfo=UTC)
 pytestmark = pytest.mark.filterwarnings("ignore:Parsed a serial number")
 real = pytest.mark.skipif(
-    not DATA.is_dir(), reason="the real reports are not in ../shared/data/snp"
+    not DATA.is_dir(), reason=f"the real reports are not in {DATA}; set SLURM_TEE_DATA"
 )
 
 
