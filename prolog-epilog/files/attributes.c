@@ -18,10 +18,24 @@ static ssize_t reply_with_attributes(const struct call *call, int fd)
     return sizeof(struct fuse_attr_out);
 }
 
+/* The guest opens a pipe without us, so no handle leads to one that has lost its name. */
+static ssize_t reply_for_unlinked_pipe(const struct call *call)
+{
+    g_mutex_lock(&files_mutex);
+    g_autofree struct stat *file = g_memdup2(call->node->pipe, sizeof *file);
+    g_mutex_unlock(&files_mutex);
+    if (!file)
+        return -ESTALE;
+    file->st_nlink = 0;
+    describe_attributes(call->node, file, (void *)call->reply);
+    return sizeof(struct fuse_attr_out);
+}
+
 ssize_t do_getattr(const struct call *call)
 {
     AUTO_CLOSE int fd = node_open(call->node);
-    return reply_with_attributes(call, fd);
+    return fd < 0 && errno == ESTALE ? reply_for_unlinked_pipe(call)
+                                     : reply_with_attributes(call, fd);
 }
 
 static struct timespec time_to_set(bool given, bool now, uint64_t seconds, uint32_t nanoseconds)

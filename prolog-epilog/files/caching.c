@@ -63,6 +63,10 @@ void describe_attributes(struct node *node, const struct stat *file, struct fuse
     g_mutex_lock(&files_mutex);
     node->reported = stamp_of(file);
     node->settled = settled;
+    if (S_ISFIFO(file->st_mode)) {
+        g_free(node->pipe);
+        node->pipe = g_memdup2(file, sizeof *file);
+    }
     g_mutex_unlock(&files_mutex);
     unsigned lifetime = settled ? SETTLED_MS : S_ISDIR(file->st_mode) ? 0 : OPEN_FILE_MS;
     *out = (struct fuse_attr_out){

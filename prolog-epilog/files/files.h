@@ -54,9 +54,10 @@ struct node {
     struct identity identity;
     struct node *parent;
     char *name;
-    int kept_fd;     /* for recently used folders and for pipes, or -1 */
+    int folder_fd;   /* kept for recently used folders, or -1 */
     GSList *handles; /* of struct handle */
     struct stamp reported, opened;
+    struct stat *pipe;        /* if it is one, its attributes as last reported */
     bool pinned;              /* see node_pin */
     _Atomic bool settled;     /* the guest was allowed to remember it for long */
     _Atomic bool page_cached; /* the guest may hold pages of it */

@@ -70,7 +70,7 @@ static struct identity identify(int fd, const struct stat *file)
 static struct node *add_node(struct identity identity)
 {
     struct node *node = g_new(struct node, 1);
-    *node = (struct node){.id = ++table.last_node, .identity = identity, .kept_fd = -1};
+    *node = (struct node){.id = ++table.last_node, .identity = identity, .folder_fd = -1};
     g_hash_table_insert(table.by_id, &node->id, node);
     g_hash_table_insert(table.by_identity, &node->identity, node);
     return node;
@@ -87,7 +87,7 @@ bool nodes_start(const char *root)
         return false;
     struct node *node = add_node(identify(fd, &file));
     node->references = 1;
-    node->kept_fd = steal_fd(&fd);
+    node->folder_fd = steal_fd(&fd);
     return true;
 }
 
@@ -98,11 +98,12 @@ static void collect(struct node *node)
         struct node *parent = node->parent;
         g_hash_table_remove(table.by_id, &node->id);
         g_hash_table_remove(table.by_identity, &node->identity);
-        for (size_t i = 0; node->kept_fd >= 0 && i < KEPT_FOLDERS; i++)
+        for (size_t i = 0; node->folder_fd >= 0 && i < KEPT_FOLDERS; i++)
             if (table.kept[i] == node)
                 table.kept[i] = NULL;
-        scope_close(&node->kept_fd);
+        scope_close(&node->folder_fd);
         g_free(node->name);
+        g_free(node->pipe);
         g_free(node);
         if (parent)
             parent->references--;
@@ -142,13 +143,13 @@ void node_forget(uint64_t id, uint64_t lookups)
 
 static void keep_folder(struct node *node, int fd)
 {
-    if (node->identity.type != S_IFDIR || node->kept_fd >= 0)
+    if (node->identity.type != S_IFDIR || node->folder_fd >= 0)
         return;
     struct node **slot = &table.kept[table.next_kept++ % KEPT_FOLDERS];
     if (*slot)
-        scope_close(&(int){steal_fd(&(*slot)->kept_fd)});
-    node->kept_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
-    *slot = node->kept_fd >= 0 ? node : NULL;
+        scope_close(&(int){steal_fd(&(*slot)->folder_fd)});
+    node->folder_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    *slot = node->folder_fd >= 0 ? node : NULL;
 }
 
 int child_open(int folder, const char *name, bool mount)
@@ -160,7 +161,7 @@ int child_open(int folder, const char *name, bool mount)
 
 static int held_fd(const struct node *node)
 {
-    return node->handles ? ((struct handle *)node->handles->data)->fd : node->kept_fd;
+    return node->handles ? ((struct handle *)node->handles->data)->fd : node->folder_fd;
 }
 
 int node_open(struct node *node)
@@ -218,9 +219,6 @@ struct node *node_learn(struct node *parent, const char *name, int fd, const str
     struct node *node = g_hash_table_lookup(table.by_identity, &identity);
     if (!node)
         node = add_node(identity);
-    /* The guest opens a pipe without us, and may go on asking about it once it has no name. */
-    if (S_ISFIFO(file->st_mode) && node->kept_fd < 0)
-        node->kept_fd = open(fd_path(fd).text, O_PATH | O_CLOEXEC);
     node->lookups++;
     node->references++;
     place(node, parent, name);
