@@ -134,7 +134,7 @@ void step_post_opt(spank_t spank)
 /* A --task-epilog runs even after a task that failed to start, so such a step ends here. */
 int step_user_init(spank_t spank)
 {
-    if (!failure || !has_epilog)
+    if (!failure || !has_epilog || said("native", NULL))
         return 0;
     slurm_spank_log("tee: %s", failure);
     return -1;

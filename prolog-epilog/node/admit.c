@@ -1,6 +1,7 @@
 /*
  * Decides whether and how a step's tasks run, and prints that for the plugin as fields:
  *   refusal       no task runs, for this reason
+ *   native        the partition runs tasks on the host anyway
  *   restart       the run of the job that the record is of; no task of another may start
  *   notice        a line for the user
  *   set, unset    changes to the tasks' environment
@@ -167,6 +168,8 @@ static bool decide(struct job *job, GHashTable *arguments, struct buffer *out, G
     const struct backend *backend = backend_of(job, error);
     if (!backend)
         return false;
+    if (!backend->kind)
+        field_put(out, "native", "1");
     const char *host_option = argument(arguments, ENV_HOST_OPTION);
     if (backend->kind && *host_option && !is_batch(arguments))
         return fail(error, "--%s would run on the host, unprotected; put it in the step's command",
