@@ -57,14 +57,18 @@ void replace_files(const struct frame *fields);
 
 /* tmp.c */
 void make_private_tmp(void);
-/* Shows what the host has in /tmp, before the first task. True if /tmp stays private. */
-bool show_host_tmp(const struct frame *setup, const struct exec_request *request);
+/*
+ * Shows what the host has in /tmp, before the first task. NULL if /tmp stays private. Otherwise the
+ * TMPDIR there that the job came with, which tasks must not keep.
+ */
+char *show_host_tmp(const struct frame *setup, const struct exec_request *request);
 
 /* tasks.c: `helpers` are the processes that the guest can't do without. */
 void serve_tasks(int port, struct buffer *in, const struct frame *setup, const pid_t helpers[2]);
 
 /* process.c: takes on the user and the settings of the relay, and runs its program. */
-void become_task(const struct frame *setup, struct exec_request *request, bool private_tmp);
+void become_task(const struct frame *setup, struct exec_request *request,
+                 const char *exposed_tmpdir);
 
 /* cgroups.c: one for the job, one in it for each step, and one in that for each session. */
 void cgroups_start(uint64_t memory_mib);

@@ -81,10 +81,10 @@ static void make_folders(const char *folder)
     }
 }
 
-static void choose_tmpdir(bool private_tmp)
+static void choose_tmpdir(const char *exposed)
 {
     const char *tmp = getenv("TMPDIR");
-    if (!private_tmp && (!tmp || is_within(tmp, "/tmp"))) {
+    if (exposed && (!tmp || strcmp(tmp, "/tmp") == 0 || strcmp(tmp, exposed) == 0)) {
         setenv("TMPDIR", PRIVATE_TMP, 1);
     } else if (tmp && is_private_path(tmp, "")) {
         /* slurmstepd makes it too, and falls back in the same way, but on the host. */
@@ -105,7 +105,8 @@ static char *find_program(char *name, const char *folder)
     return found ? found : name;
 }
 
-void become_task(const struct frame *setup, struct exec_request *request, bool private_tmp)
+void become_task(const struct frame *setup, struct exec_request *request,
+                 const char *exposed_tmpdir)
 {
     bind_cpus(setup, &request->head);
     /* Linux ignores this limit, but Slurm sets it to the job's memory, and programs read it. */
@@ -115,7 +116,7 @@ void become_task(const struct frame *setup, struct exec_request *request, bool p
         resident->rlim_cur = own;
     become_user(setup_number(setup, "uid"), request);
     set_environment(setup, request->env);
-    choose_tmpdir(private_tmp);
+    choose_tmpdir(exposed_tmpdir);
     if (chdir(request->folder))
         give_up("enter", request->folder);
     request->argv[0] = find_program(request->argv[0], request->folder);

@@ -16,7 +16,8 @@
 static struct {
     const struct frame *setup;
     const pid_t *helpers;
-    bool started, private_tmp;
+    const char *exposed_tmpdir;
+    bool started;
 } job;
 
 static void add_line(struct buffer *notice, const char *text)
@@ -31,8 +32,8 @@ static void prepare(uint32_t session, const struct exec_request *request, struct
     if (job.started)
         return;
     job.started = true;
-    job.private_tmp = show_host_tmp(job.setup, request);
-    if (!job.private_tmp)
+    job.exposed_tmpdir = show_host_tmp(job.setup, request);
+    if (job.exposed_tmpdir)
         add_line(notice,
                  "the job's folder is /tmp, so /tmp is the host's; " PRIVATE_TMP " is private");
 }
@@ -40,7 +41,7 @@ static void prepare(uint32_t session, const struct exec_request *request, struct
 static void become(uint32_t session, struct exec_request *request)
 {
     if (cgroups_enter(session) && write_text("/proc/self/oom_score_adj", "0"))
-        become_task(job.setup, request, job.private_tmp);
+        become_task(job.setup, request, job.exposed_tmpdir);
     dprintf(STDERR_FILENO, "tee: can't confine the task in the guest: %m\n");
 }
 

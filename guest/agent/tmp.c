@@ -57,16 +57,19 @@ static bool is_same_file(const char *one, const char *other)
            first.st_ino == second.st_ino;
 }
 
-/* Many sites' prologs make an empty folder under /tmp for each job, and point TMPDIR at it. */
-static void cover_tmpdir(const struct exec_request *request)
+/* The task's TMPDIR if it lies under /tmp, or NULL. */
+static const char *tmpdir_of(const struct exec_request *request)
 {
-    char *const *variable = request->env;
-    while (*variable && strncmp(*variable, "TMPDIR=/tmp/", strlen("TMPDIR=/tmp/")) != 0)
-        variable++;
-    if (!*variable)
-        return;
-    const char *path = *variable + strlen("TMPDIR=");
-    DIR *folder = is_same_file(path, request->folder) ? NULL : opendir(path);
+    for (char *const *variable = request->env; *variable; variable++)
+        if (strncmp(*variable, "TMPDIR=/tmp/", strlen("TMPDIR=/tmp/")) == 0)
+            return *variable + strlen("TMPDIR=");
+    return NULL;
+}
+
+/* Many sites' prologs make an empty folder under /tmp for each job, and point TMPDIR at it. */
+static void cover_tmpdir(const char *path, const char *working_folder)
+{
+    DIR *folder = is_same_file(path, working_folder) ? NULL : opendir(path);
     if (!folder)
         return;
     int entries = 0;
@@ -77,17 +80,19 @@ static void cover_tmpdir(const struct exec_request *request)
         cover(path, PRIVATE_DIR "/tmpdir");
 }
 
-bool show_host_tmp(const struct frame *setup, const struct exec_request *request)
+char *show_host_tmp(const struct frame *setup, const struct exec_request *request)
 {
     const char *shared = setup_text(setup, "tmp_shared");
+    const char *tmpdir = tmpdir_of(request);
     if (strcmp(shared, "/tmp") == 0)
-        return !mount_bind(HOST_TMP, "/tmp");
+        return mount_bind(HOST_TMP, "/tmp") ? format_text("%s", tmpdir ? tmpdir : "/tmp") : NULL;
     if (*shared)
         show_as_mount(HOST_TMP, shared + strlen("/tmp/"));
     for (const char *name = NULL; (name = field_get(setup, "tmp_own", name));)
         show_as_mount(HOST_INPUTS, name);
     for (const char *name = NULL; (name = field_get(setup, "tmp_other", name));)
         show_as_link(name);
-    cover_tmpdir(request);
-    return true;
+    if (tmpdir)
+        cover_tmpdir(tmpdir, request->folder);
+    return NULL;
 }

@@ -24,9 +24,10 @@ def test_a_job_that_works_in_tmp_is_told_and_has_a_private_tmpdir(lab):
     # More than the relay takes before it gives credit back, after the notice.
     script = """
         echo SECRET >$TMPDIR/own; srun --overlap sh -c 'cat $TMPDIR/own'
+        mkdir -p /tmp/chosen; TMPDIR=/tmp/chosen srun --overlap printenv TMPDIR
         head -c 2000000 /dev/zero >&2"""
     lab.run(["mkdir", "-p", "/tmp/sites"], check=True)
     done = run_in(lab, "/tmp", "/tmp/sites", script)
-    assert (done.stdout, done.stderr.count("\0")) == ("SECRET\n", 2_000_000)
+    assert (done.stdout, done.stderr.count("\0")) == ("SECRET\n/tmp/chosen\n", 2_000_000)
     assert "/tmp is the host's" in done.stderr
     assert list((lab.paths.tmp / "sites").iterdir()) == []
