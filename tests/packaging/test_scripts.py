@@ -30,8 +30,8 @@ def as_a_user(tmp_path):
     [
         ("contrib/lab run true", SETTINGS),
         ("contrib/quickstart", ["SLURM_TEE_LAB"]),
-        ("contrib/debian13 true", ["SLURM_TEE_LAB"]),
-        ("benchmarks/run overhead", ["SLURM_TEE_LAB"]),
+        ("contrib/debian13 true", ["SLURM_TEE_LAB", "FUZZ_RUNS"]),
+        ("benchmarks/run overhead", ["SLURM_TEE_LAB", "SLURM_TEE_DATA"]),
     ],
 )
 def test_sudo_is_told_to_keep_the_callers_settings(as_a_user, command, kept):

@@ -25,7 +25,8 @@ int main(void)
 
 def test_a_step_is_admitted_only_if_it_is_noted_as_the_first(tmp_path):
     glib = subprocess.check_output(["pkg-config", "--cflags", "--libs", "glib-2.0"], text=True)
-    sources = ["prolog-epilog/sealed/admission.c", "prolog-epilog/common/error.c", "-xc", "-"]
+    sources = [f"prolog-epilog/common/{name}.c" for name in ("backend", "error")]
+    sources += ['-DTEE_LIBEXECDIR=""', "prolog-epilog/sealed/admission.c", "-xc", "-"]
     argv = ["gcc", "-D_GNU_SOURCE", "-I.", *sources, *glib.split(), "-o", tmp_path / "admit"]
     subprocess.run(argv, input=CALLER, text=True, cwd=CHECKOUT, check=True)
 
