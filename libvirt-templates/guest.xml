@@ -31,8 +31,10 @@
     <kernel>${image}/vmlinuz</kernel>
     <initrd>${image}/initrd.img</initrd>
     <!-- swiotlb: the bounce buffers, which emulation uses too. tsc: a guest that was kept
-         waiting would blame its clock. The rest skips slow probes, tracing and self-tests. -->
-    <cmdline>console=ttyS0 loglevel=1 panic=-1 swiotlb=${bounce_slabs},force cryptomgr.notests i8042.noaux i8042.nokbd 8250.nr_uarts=1 pci=lastbus=0 no_timer_check tsc=nowatchdog rcupdate.rcu_expedited=1 initcall_blacklist=tracer_init_tracefs,trace_eval_init,ftrace_check_for_weak_functions,jent_mod_init,btf_module_init,crypto_kdf108_init</cmdline>
+         waiting would blame its clock. one_cpu: without KVM the agent starts the other CPUs, since
+         QEMU 7.2 can run stale code on one while the booting kernel patches it on another.
+         The rest skips slow probes, tracing and self-tests. -->
+    <cmdline>console=ttyS0 loglevel=1 panic=-1 swiotlb=${bounce_slabs},force cryptomgr.notests i8042.noaux i8042.nokbd 8250.nr_uarts=1 pci=lastbus=0 no_timer_check tsc=nowatchdog ${one_cpu} rcupdate.rcu_expedited=1 initcall_blacklist=tracer_init_tracefs,trace_eval_init,ftrace_check_for_weak_functions,jent_mod_init,btf_module_init,crypto_kdf108_init</cmdline>
   </os>
   <features>
     <acpi/>

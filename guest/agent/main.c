@@ -92,6 +92,19 @@ static pid_t start_command_router(void)
     _exit(1);
 }
 
+/* Software emulation boots on one CPU; guest.xml says why. */
+static void start_other_cpus(void)
+{
+    for (unsigned cpu = 1;; cpu++) {
+        AUTO_FREE char *path = format_text("/sys/devices/system/cpu/cpu%u/online", cpu);
+        if (write_text(path, "1"))
+            continue;
+        if (errno != ENOENT)
+            fail("can't start CPU %u: %m", cpu);
+        return;
+    }
+}
+
 static void report_ready(int port, int64_t kernel_ms)
 {
     struct buffer facts = {0};
@@ -125,6 +138,8 @@ int main(int argc, char **argv)
     helpers[1] = start_command_router();
     if (field_get(&setup, "mesh", NULL))
         meet_peers(port, &in);
+    if (!encrypted)
+        start_other_cpus();
     report_ready(port, kernel_ms);
     serve_tasks(port, &in, &setup, helpers);
     fail("the supervisor broke off");

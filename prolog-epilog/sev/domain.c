@@ -9,6 +9,8 @@
 #include "template.h"
 
 #define SLABS_PER_MIB 512
+/* A CPU that starts late would take a second to time its delay loop, which emulation can guess. */
+#define ONE_CPU "maxcpus=1 noreplace-smp lpj=10000000"
 #define SEV_FEATURE "/domainCapabilities/features/sev[@supported='yes']"
 
 static const struct generation {
@@ -138,6 +140,7 @@ static GHashTable *values_of(const struct domain_request *request)
         {"kvm", request->kvm ? "yes" : ""},
         {"domain_type", request->kvm ? "kvm" : "qemu"},
         {"cpu_mode", request->kvm ? "host-passthrough" : "maximum"},
+        {"one_cpu", request->kvm || request->layout->cpus->len == 1 ? "" : ONE_CPU},
         {"amd_threads", request->kvm && request->amd && request->layout->threads > 1 ? "yes" : ""},
         {"exclusive", request->exclusive ? "yes" : ""},
         {"network", request->network ? GUEST_NETWORK ".0" : ""},
