@@ -8,7 +8,7 @@ AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir) -isystem $(SLURM_PREFIX)/include \
 	-DTEE_CONFDIR='"$(teeconfdir)"' -DTEE_RUNDIR='"$(teerundir)"' -DTEE_STATEDIR='"$(teestatedir)"' \
 	-DTEE_BINDIR='"$(bindir)"' -DTEE_LIBDIR='"$(pkglibdir)"' -DTEE_DATADIR='"$(pkgdatadir)"' \
 	-DTEE_LIBEXECDIR='"$(pkglibexecdir)"' -DSLURM_BINDIR='"$(SLURM_PREFIX)/bin"'
-AM_CFLAGS = -std=gnu11 -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -fstack-protector-strong
+AM_CFLAGS = -Wall -Wextra -Wshadow -Wformat=2 -fstack-protector-strong
 
 # Fills the install paths into a file that is not C.
 substitute = sed -e 's|@teeconfdir[@]|$(teeconfdir)|g' -e 's|@teerundir[@]|$(teerundir)|g' \

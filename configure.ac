@@ -7,9 +7,12 @@ AM_INIT_AUTOMAKE([foreign subdir-objects tar-pax -Wall])
 AM_SILENT_RULES([yes])
 
 AC_PROG_CC
+CC="$CC -std=gnu23"
+AC_COMPILE_IFELSE([AC_LANG_SOURCE([[constexpr void *nothing = nullptr;]])], [],
+  [AC_MSG_ERROR([slurm-tee is written in C23; name GCC 14 or later in CC])])
 AM_PROG_AR
 LT_INIT([disable-static])
-AM_PATH_PYTHON([3.11])
+AM_PATH_PYTHON([3.12])
 
 AC_ARG_WITH([slurm],
   [AS_HELP_STRING([--with-slurm=PREFIX], [where Slurm is installed @<:@/usr@:>@])],

@@ -10,12 +10,12 @@
 #include <time.h>
 #include <unistd.h>
 
-#define TRIPS 201
-#define SECONDS 3
+constexpr int TRIPS = 201;
+constexpr int SECONDS = 3;
 
 static char data[1 << 17];
 
-static double now(void)
+static double now()
 {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
@@ -61,7 +61,7 @@ int main(int argc, char **argv)
         err(1, "port %s", argv[1]);
     if (argc > 2)
         measure(fd);
-    for (int client; argc == 2 && (client = accept(fd, NULL, NULL)) >= 0; close(client))
+    for (int client; argc == 2 && (client = accept(fd, nullptr, nullptr)) >= 0; close(client))
         for (ssize_t got; (got = read(client, data, sizeof data)) > 0;)
             if (data[got - 1] && write(client, "\1", 1) != 1)
                 break;

@@ -37,7 +37,7 @@ def link(lab: Lab, rounds: int) -> None:
     """The job is root's, since OpenVPN needs that. Each guest has one CPU."""
     folder = lab.folder("root")
     shutil.copy(Path(__file__).with_name("link.c"), folder)
-    lab.output(["gcc", "-O2", "-o", "link", "link.c"], cwd=folder)
+    lab.output(["gcc", "-std=gnu23", "-O2", "-o", "link", "link.c"], cwd=folder)
     fingerprint = lab.output(["sh", "-c", CERTIFICATE], cwd=folder).strip()
     kernel = max((CACHE / "kernel").glob("*.deb"))
     lab.output(

@@ -9,8 +9,8 @@
 #include "guest/channel/relay.h"
 #include "guest/channel/scope.h"
 
-#define PATIENCE_MS 10000
-#define RETRY_US 5000
+constexpr int PATIENCE_MS = 10'000;
+constexpr int RETRY_US = 5000;
 
 /* The supervisor holds the lock until it has written down why it ends, and told the other nodes. */
 static bool await_supervisors_end(int job_folder)
@@ -39,7 +39,7 @@ static void explain_loss(int job_folder, const char *seen)
 }
 
 /* The ranks would find no server in the guest, and each might run as a job of its own. */
-static bool needs_pmix(void)
+static bool needs_pmix()
 {
     const char *tasks = getenv("SLURM_STEP_NUM_TASKS");
     return getenv("PMIX_NAMESPACE") && tasks && strcmp(tasks, "1") != 0;
@@ -56,15 +56,15 @@ int main(int argc, char **argv)
                         "or export SLURM_MPI_TYPE=pmi2\n");
         return 1;
     }
-    AUTO_FREE char *folder = getcwd(NULL, 0);
+    AUTO_FREE char *folder = getcwd(nullptr, 0);
     if (!folder) {
         perror("tee: the task's working folder is gone");
         return 1;
     }
-    const char *guest_folder = strcmp(folder, "/") == 0 ? getenv(ENV_GUEST_FOLDER) : NULL;
+    const char *guest_folder = strcmp(folder, "/") == 0 ? getenv(ENV_GUEST_FOLDER) : nullptr;
     struct relay_options options = {.argv = argv + 3,
                                     .folder = guest_folder ? guest_folder : folder,
-                                    .step = strtoul(argv[2], NULL, 10),
+                                    .step = strtoul(argv[2], nullptr, 10),
                                     .input = STDIN_FILENO,
                                     .is_task = true};
     char socket[sizeof TEE_RUNDIR + 64];

@@ -10,7 +10,7 @@
 SPANK_PLUGIN(tee, 1)
 RELEASE_STAMP(" for Slurm " TEXT_OF(SLURM_VERSION_NUMBER));
 
-static bool is_submitting(void)
+static bool is_submitting()
 {
     return spank_context() == S_CTX_LOCAL || spank_context() == S_CTX_ALLOCATOR;
 }
@@ -31,7 +31,7 @@ int slurm_spank_init_post_opt(spank_t spank, int argc, char **argv)
 
 int slurm_spank_job_prolog(spank_t spank, int argc, char **argv)
 {
-    return run_helper((char *[]){NODE_PROGRAM, "prolog", NULL}, NULL, 0) ? 0 : -1;
+    return run_helper((char *[]){NODE_PROGRAM, "prolog", nullptr}, nullptr, 0) ? 0 : -1;
 }
 
 int slurm_spank_user_init(spank_t spank, int argc, char **argv)
@@ -66,6 +66,6 @@ int slurm_spank_exit(spank_t spank, int argc, char **argv)
 /* A failure here would drain the node. */
 int slurm_spank_job_epilog(spank_t spank, int argc, char **argv)
 {
-    run_helper((char *[]){NODE_PROGRAM, "epilog", NULL}, NULL, 0);
+    run_helper((char *[]){NODE_PROGRAM, "epilog", nullptr}, nullptr, 0);
     return 0;
 }

@@ -10,7 +10,7 @@
 
 #include "guest/channel/scope.h"
 
-#define MAX_COMPLAINT 1024
+constexpr int MAX_COMPLAINT = 1024;
 
 static pid_t start(char *const argv[], int output, int complaints)
 {

@@ -8,7 +8,7 @@
 #include "guest/channel/scope.h"
 #include "ports.h"
 
-#define MAX_NAME_LENGTH 64
+constexpr int MAX_NAME_LENGTH = 64;
 
 static bool is_kind(const char *value)
 {
@@ -80,7 +80,7 @@ const struct tee_option tee_options[] = {
     {"tee-workload", "NAME", "Groups runs for prediction. The default is the job's name.",
      "SLURM_TEE_WORKLOAD", "SPANK_STEE_TEE_WORKLOAD", "a name of at most 64 bytes, on one line",
      is_name, false},
-    {"tee-profile", NULL, "Measure a native run in depth, for prediction.", "SLURM_TEE_PROFILE",
+    {"tee-profile", nullptr, "Measure a native run in depth, for prediction.", "SLURM_TEE_PROFILE",
      "SPANK_STEE_TEE_PROFILE", "1", is_one, false},
 };
 const size_t tee_option_count = COUNT_OF(tee_options);
@@ -116,7 +116,7 @@ int options_register(spank_t spank)
         struct spank_option option = {.name = (char *)tee_options[i].name,
                                       .arginfo = (char *)tee_options[i].argument,
                                       .usage = (char *)tee_options[i].help,
-                                      .has_arg = tee_options[i].argument != NULL,
+                                      .has_arg = tee_options[i].argument != nullptr,
                                       .val = (int)i,
                                       .cb = take_flag};
         if (spank_option_register(spank, &option) != ESPANK_SUCCESS)

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <slurm/spank.h>
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -18,19 +17,20 @@ struct tee_option {
     bool fold_case;
 };
 
-#define OPTION_TEE 0 /* its row */
-#define MAX_OPTION_LENGTH 4096
+constexpr int OPTION_TEE = 0; /* its row */
+constexpr int MAX_OPTION_LENGTH = 4096;
 extern const struct tee_option tee_options[];
 extern const size_t tee_option_count;
 
 int options_register(spank_t spank);
-/* Uses `variable_value`, which may be NULL, unless the flag was given. False if it is invalid. */
+/* Uses `variable_value`, which may be nullptr, unless the flag was given. False if it is invalid.
+ */
 bool option_default(size_t index, const char *variable_value);
-/* NULL if the option was not given. */
+/* nullptr if the option was not given. */
 const char *option_value(size_t index);
 
 /* submit.c: in sbatch, salloc and srun. */
-int submit_init(void);
+int submit_init();
 int submit_post_opt(spank_t spank);
 
 /* step.c: in slurmstepd. */

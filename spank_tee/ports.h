@@ -4,7 +4,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 
-#define MAX_PORTS 32
+constexpr int MAX_PORTS = 32;
 #define PORTS_EXPECTED "up to 32 numbers from 1024 to 65535, with commas between them"
 
 /* How many ports the list has, or -1 if it is no such list. */

@@ -16,7 +16,7 @@
 #include "guest/channel/protocol.h"
 #include "guest/channel/scope.h"
 
-#define MAX_ARGUMENTS 64
+constexpr int MAX_ARGUMENTS = 64;
 
 /* What `node admit` printed: "name=value" strings. See prolog-epilog/node/admit.c. */
 static char verdict[4 * MAX_OPTION_LENGTH];
@@ -40,7 +40,7 @@ static void add(struct command *command, char *argument)
 static void add_text(struct command *command, const char *name, const char *value)
 {
     char *argument;
-    add(command, asprintf(&argument, "%s=%s", name, value) < 0 ? NULL : argument);
+    add(command, asprintf(&argument, "%s=%s", name, value) < 0 ? nullptr : argument);
 }
 
 static void add_number(struct command *command, const char *name, uint64_t value)
@@ -66,7 +66,7 @@ uint32_t item(spank_t spank, spank_item_t which)
 
 static struct command node_command(spank_t spank, const char *verb)
 {
-    struct command command = {0};
+    struct command command = {};
     add(&command, strdup(NODE_PROGRAM));
     add(&command, strdup(verb));
     add_number(&command, "job", item(spank, S_JOB_ID));
@@ -81,7 +81,7 @@ static bool run(struct command *command, char *output, size_t size)
     return ran;
 }
 
-/* The value of that name after the value `previous`, or the first for NULL. */
+/* The value of that name after the value `previous`, or the first for nullptr. */
 static const char *said(const char *name, const char *previous)
 {
     size_t length = strlen(name);
@@ -89,17 +89,18 @@ static const char *said(const char *name, const char *previous)
     for (; *field; field += strlen(field) + 1)
         if (strncmp(field, name, length) == 0 && field[length] == '=')
             return field + length + 1;
-    return NULL;
+    return nullptr;
 }
 
-/* NULL, or what is wrong with one of their variables. */
+/* nullptr, or what is wrong with one of their variables. */
 static const char *add_options(struct command *command, spank_t spank)
 {
     static char complaint[256];
     for (size_t i = 0; i < tee_option_count; i++) {
         char value[MAX_OPTION_LENGTH];
         spank_err_t found = spank_getenv(spank, tee_options[i].variable, value, sizeof value);
-        if (found == ESPANK_NOSPACE || !option_default(i, found == ESPANK_SUCCESS ? value : NULL)) {
+        if (found == ESPANK_NOSPACE ||
+            !option_default(i, found == ESPANK_SUCCESS ? value : nullptr)) {
             snprintf(complaint, sizeof complaint, "%s in the job's environment must be %s",
                      tee_options[i].variable, tee_options[i].expected);
             return complaint;
@@ -107,7 +108,7 @@ static const char *add_options(struct command *command, spank_t spank)
         if (option_value(i))
             add_text(command, tee_options[i].name, option_value(i));
     }
-    return NULL;
+    return nullptr;
 }
 
 void step_post_opt(spank_t spank)
@@ -128,13 +129,13 @@ void step_post_opt(spank_t spank)
     if (!run(&command, verdict, sizeof verdict))
         failure = NODE_PROGRAM " failed, so the job's protection is unknown; see slurmd's log";
     else
-        failure = invalid ? invalid : said("refusal", NULL);
+        failure = invalid ? invalid : said("refusal", nullptr);
 }
 
 /* A --task-epilog runs even after a task that failed to start, so such a step ends here. */
 int step_user_init(spank_t spank)
 {
-    if (!failure || !has_epilog || said("native", NULL))
+    if (!failure || !has_epilog || said("native", nullptr))
         return 0;
     slurm_spank_log("tee: %s", failure);
     return -1;
@@ -144,11 +145,11 @@ int step_user_init(spank_t spank)
 void step_post_fork(spank_t spank)
 {
     if (item(spank, S_JOB_STEPID) != SLURM_EXTERN_CONT) {
-        telemetry_task_started(spank, failure != NULL);
+        telemetry_task_started(spank, failure != nullptr);
         return;
     }
     uint64_t memory = 0;
-    gid_t *groups = NULL;
+    gid_t *groups = nullptr;
     int group_count = 0;
     spank_get_item(spank, S_JOB_ALLOC_MEM, &memory);
     spank_get_item(spank, S_JOB_SUPPLEMENTARY_GIDS, &groups, &group_count);
@@ -163,14 +164,14 @@ void step_post_fork(spank_t spank)
     add_number(&command, "gid", item(spank, S_JOB_GID));
     add_text(&command, "groups", list);
     add_number(&command, "memory_mib", memory);
-    run(&command, NULL, 0);
+    run(&command, nullptr, 0);
 }
 
 static bool set_variables(spank_t spank)
 {
-    for (const char *name = NULL; (name = said("unset", name));)
+    for (const char *name = nullptr; (name = said("unset", name));)
         spank_unsetenv(spank, name);
-    for (const char *variable = NULL; (variable = said("set", variable));) {
+    for (const char *variable = nullptr; (variable = said("set", variable));) {
         AUTO_FREE char *name = strndup(variable, strcspn(variable, "="));
         if (!name || spank_setenv(spank, name, variable + strlen(name) + 1, 1) != ESPANK_SUCCESS)
             return false;
@@ -182,7 +183,7 @@ static bool set_prefix(spank_t spank)
 {
     static const char *prefix[MAX_ARGUMENTS];
     int count = 0;
-    for (const char *word = NULL; count < MAX_ARGUMENTS && (word = said("prefix", word));)
+    for (const char *word = nullptr; count < MAX_ARGUMENTS && (word = said("prefix", word));)
         prefix[count++] = word;
     return count == 0 || prefix_task(spank, count, prefix);
 }
@@ -192,7 +193,7 @@ static bool is_recorded_run(spank_t spank)
 {
     char restart[16] = "0";
     spank_getenv(spank, "SLURM_RESTART_COUNT", restart, sizeof restart);
-    return !said("restart", NULL) || strcmp(said("restart", NULL), restart) == 0;
+    return !said("restart", nullptr) || strcmp(said("restart", nullptr), restart) == 0;
 }
 
 int step_task_init(spank_t spank)
@@ -209,10 +210,10 @@ int step_task_init(spank_t spank)
         dprintf(STDERR_FILENO, "tee: %s\n", failure);
         return -1;
     }
-    for (const char *text = NULL; item(spank, S_TASK_ID) == 0 && (text = said("notice", text));)
+    for (const char *text = nullptr; item(spank, S_TASK_ID) == 0 && (text = said("notice", text));)
         dprintf(STDERR_FILENO, "tee: %s\n", text);
     /* The profiler counts pages, and the kernel tracks the use of a huge page as a whole. */
-    if (said("small_pages", NULL))
+    if (said("small_pages", nullptr))
         prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
     return 0;
 }

@@ -11,7 +11,7 @@
 static char *proxied; /* see ENV_PROXIED */
 
 /* This process has been loaded, so the guest's LD_PRELOAD and its kin can be the job's again. */
-static int release_held_variables(void)
+static int release_held_variables()
 {
     for (char **entry = environ; *entry; entry++) {
         if (strncmp(*entry, ENV_HELD_PREFIX, strlen(ENV_HELD_PREFIX)) != 0 || !strchr(*entry, '='))
@@ -24,10 +24,10 @@ static int release_held_variables(void)
     return 0;
 }
 
-int submit_init(void)
+int submit_init()
 {
     const char *shared_tmp = getenv(ENV_PROXIED);
-    proxied = shared_tmp ? strdup(shared_tmp) : NULL;
+    proxied = shared_tmp ? strdup(shared_tmp) : nullptr;
     unsetenv(ENV_PROXIED);
     /* A requeued job's count would pass for that of the job it submits. */
     if (spank_context() == S_CTX_ALLOCATOR)
@@ -47,11 +47,11 @@ static const char *first_given(const char *const *names)
     for (; *names; names++)
         if (!options || !is_set || is_set(options, *names))
             return *names;
-    return NULL;
+    return nullptr;
 }
 
 /* Slurm opens these files itself, on the host. */
-static bool check_files(void)
+static bool check_files()
 {
     static const char *const names[] = {"input", "output", "error", "bcast"};
     void *options = dlsym(RTLD_DEFAULT, "opt");
@@ -68,16 +68,16 @@ static bool check_files(void)
     return true;
 }
 
-static bool is_protected(void)
+static bool is_protected()
 {
     const char *kind = option_value(OPTION_TEE);
     return proxied || (kind && strcmp(kind, "none") != 0 && strcmp(kind, "auto") != 0);
 }
 
 /* Only the node knows the job's protection for sure, and only srun knows these options. */
-static int mark_host_options(void)
+static int mark_host_options()
 {
-    const char *here = first_given((const char *[]){"prolog", "epilog", NULL});
+    const char *here = first_given((const char *[]){"prolog", "epilog", nullptr});
     if (proxied && here) {
         slurm_error("tee: --%s would run outside the job's guest; run it from the script", here);
         return -1;
@@ -85,7 +85,7 @@ static int mark_host_options(void)
     if (proxied && !check_files())
         return -1;
     const char *there =
-        first_given((const char *[]){"task-epilog", "container", "task-prolog", NULL});
+        first_given((const char *[]){"task-epilog", "container", "task-prolog", nullptr});
     /* The node refuses them too, but then srun 22.05 says that all went well. */
     if (there && is_protected()) {
         slurm_error("tee: --%s would run on the host, unprotected; put it in the step's command",
@@ -112,7 +112,7 @@ int submit_post_opt(spank_t spank)
     }
     if (spank_context() != S_CTX_LOCAL)
         return 0;
-    if (!getenv("SLURM_JOB_ID") && !first_given((const char *[]){"mem", "mem-per-cpu", NULL}))
+    if (!getenv("SLURM_JOB_ID") && !first_given((const char *[]){"mem", "mem-per-cpu", nullptr}))
         setenv(ENV_DEFAULT_MEMORY, "1", 1);
     return mark_host_options();
 }

@@ -6,16 +6,15 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
-#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
-#define PAGE 4096
-#define SECS_ATTRIBUTES 48
-#define ATTRIBUTE_DEBUG 2
+constexpr int PAGE = 4096;
+constexpr int SECS_ATTRIBUTES = 48;
+constexpr int ATTRIBUTE_DEBUG = 2;
 
 static bool debug;
 static int status = 1;
@@ -35,7 +34,7 @@ static void *run(void *unused)
     bool real;
     int device = open("/dev/sgx_enclave", O_RDWR);
     if (device < 0 || !ask_driver(device, SGX_IOC_ENCLAVE_CREATE, secs, &real) ||
-        mmap(NULL, PAGE, PROT_READ, MAP_PRIVATE, device, 0) == MAP_FAILED ||
+        mmap(nullptr, PAGE, PROT_READ, MAP_PRIVATE, device, 0) == MAP_FAILED ||
         !ask_driver(device, SGX_IOC_ENCLAVE_INIT, signature, &real)) {
         perror("enclave");
         return unused;
@@ -49,7 +48,7 @@ int main(int argc, char **argv)
 {
     debug = argc > 1 && strcmp(argv[1], "debug") == 0;
     pthread_t thread;
-    if (pthread_create(&thread, NULL, run, NULL) == 0)
-        pthread_join(thread, NULL);
+    if (pthread_create(&thread, nullptr, run, nullptr) == 0)
+        pthread_join(thread, nullptr);
     return status;
 }

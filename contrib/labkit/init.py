@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 from typing import NoReturn
 
-from labkit import cgroups, linux, sgx
+from labkit import cgroups, sgx
 from labkit.layout import ADDRESS, RUN_DIR, Layout
 
 
@@ -72,7 +72,9 @@ def become(lab: Layout, parents: list[Path]) -> NoReturn:
     hierarchies = cgroups.hierarchies()
     for parent in parents:
         cgroups.join(parent)
-    linux.unshare(linux.NEWNS | linux.NEWNET | linux.NEWUTS | linux.NEWIPC | linux.NEWCGROUP)
+    os.unshare(
+        os.CLONE_NEWNS | os.CLONE_NEWNET | os.CLONE_NEWUTS | os.CLONE_NEWIPC | os.CLONE_NEWCGROUP
+    )
     _run("mount", "--make-rprivate", "/")
     _mount_cgroups(hierarchies)
     _mount_files(lab)

@@ -14,7 +14,7 @@ from labkit.layout import CACHE, CHECKOUT, VENV, LabError, Layout
 
 
 def _run(*argv: str | Path, cwd: Path | None = None) -> str:
-    path = {"PATH": "/usr/bin:/usr/sbin"}
+    path = {"PATH": "/usr/local/bin:/usr/bin:/usr/sbin"}
     done = subprocess.run(argv, cwd=cwd, env=os.environ | path, capture_output=True, text=True)
     if done.returncode != 0:
         raise LabError(f"{argv[0]} failed:\n{done.stdout}{done.stderr}")

@@ -9,17 +9,16 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from labkit import cgroups, linux
+from labkit import cgroups
 from labkit.layout import VENV, LabError, Layout
 
-T = TypeVar("T")
 Argv = Sequence[str | Path]
-_ENTERED = linux.NEWNS | linux.NEWNET | linux.NEWUTS | linux.NEWIPC | linux.NEWCGROUP
+_ENTERED = os.CLONE_NEWNS | os.CLONE_NEWNET | os.CLONE_NEWUTS | os.CLONE_NEWIPC | os.CLONE_NEWCGROUP
 
 
-def wait_for(condition: Callable[[], T | None], what: str, timeout: float = 60) -> T:
+def wait_for[T](condition: Callable[[], T | None], what: str, timeout: float = 60) -> T:
     """Polls until the condition gives something true, and returns that."""
     start = time.monotonic()
     while not (result := condition()):
@@ -45,13 +44,13 @@ def _children_in(pidfd: int | None) -> Iterator[None]:
     """Puts this thread's next children in a process's pid namespace, or in a new one."""
     with open("/proc/self/ns/pid") as own:
         if pidfd is None:
-            linux.unshare(linux.NEWPID)
+            os.unshare(os.CLONE_NEWPID)
         else:
-            linux.setns(pidfd, linux.NEWPID)
+            os.setns(pidfd, os.CLONE_NEWPID)
         try:
             yield
         finally:
-            linux.setns(own.fileno(), linux.NEWPID)
+            os.setns(own.fileno(), os.CLONE_NEWPID)
 
 
 class Sandbox:
@@ -149,7 +148,7 @@ class Sandbox:
         beside: Path | None = None,
         service: str | None = None,
         **options: Any,
-    ) -> "subprocess.Popen[Any]":
+    ) -> subprocess.Popen[Any]:
         """Starts a command in the lab, as a child of the caller that signals reach directly.
 
         It shares the mounts and host name of the process whose /proc folder is `beside`.
@@ -166,9 +165,9 @@ class Sandbox:
             for parent in parents if service else []:
                 cgroups.join(parent)
             own = [os.open(beside / "ns" / n, os.O_RDONLY) for n in ("mnt", "uts") if beside]
-            linux.setns(pidfd, _ENTERED)
+            os.setns(pidfd, _ENTERED)
             for namespace in own:
-                linux.setns(namespace, 0)
+                os.setns(namespace, 0)
             os.chdir(cwd or self.layout.work)
 
         become = ["setpriv", f"--reuid={user}", f"--regid={user}", "--init-groups", "--"]

@@ -56,7 +56,7 @@ def build_image(lab: Layout) -> None:
     _copy_userland(root)
     for folder in ("dev", "etc", "proc", "sys", "tmp", "var/tmp"):
         (root / folder).mkdir(parents=True)
-    _output("cc", "-O2", "-pthread", "-o", root / "usr/bin/enclave", _PROGRAM)
+    _output("cc", "-std=gnu23", "-O2", "-pthread", "-o", root / "usr/bin/enclave", _PROGRAM)
     (root / "etc/passwd").write_text("root:x:0:0::/root:/bin/sh\n")
     (root / "etc/group").write_text("root:x:0:\n")
     (root / "etc/sgx-musl.conf").write_text("Q 1\ne -1 0 0\ns -1 0 0\n")

@@ -1,10 +1,13 @@
 # contrib/packaging/build defines tee_version and slurm_release, and supplies the sources.
 
-# The python3 of RHEL 9 is too old.
+# The python3 and gcc of RHEL 9 are too old.
 %if 0%{?rhel} == 9
 %global tee_python python3.12
+%global tee_gcc gcc-toolset-14-gcc
+%global __cc /opt/rh/gcc-toolset-14/root/usr/bin/gcc
 %else
 %global tee_python python3
+%global tee_gcc gcc
 %endif
 
 # The same folders as on Debian, so that one manual and one plugstack.conf serve both.
@@ -22,7 +25,8 @@ ExclusiveArch:  x86_64
 Source0:        slurm-tee-%{version}.tar
 Source1:        guest-kernel.deb
 
-BuildRequires:  autoconf automake gcc libtool make
+BuildRequires:  autoconf automake libtool make
+BuildRequires:  %{tee_gcc} >= 14
 BuildRequires:  dpkg glibc-static /usr/bin/go-md2man
 BuildRequires:  pkgconfig(glib-2.0) pkgconfig(json-glib-1.0) pkgconfig(libvirt) >= 9.0
 BuildRequires:  pkgconfig(libxml-2.0) pkgconfig(munge) pkgconfig(numa)
@@ -76,7 +80,7 @@ come from pip: see administration.md.
 %build
 autoreconf --install
 %configure --libdir=/usr/lib --libexecdir=/usr/libexec --runstatedir=/run \
-    --docdir=%{_docdir}/%{name} PYTHON=/usr/bin/%{tee_python}
+    --docdir=%{_docdir}/%{name} CC=%{__cc} PYTHON=/usr/bin/%{tee_python}
 %make_build
 
 %install

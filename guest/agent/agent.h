@@ -12,7 +12,7 @@
 /* system.c */
 void report_failures_to(int port);
 /* Tells the supervisor why the guest can't go on, with errno's text where the format has %m. */
-__attribute__((format(printf, 1, 2))) _Noreturn void fail(const char *format, ...);
+[[noreturn, gnu::format(printf, 1, 2)]] void fail(const char *format, ...);
 /* The start of a small file; empty if it can't be read. */
 const char *read_text(const char *path, char *text, size_t size);
 void mount_new(const char *type, const char *target, unsigned long flags, const char *options);
@@ -31,20 +31,21 @@ void meet_peers(int port, struct buffer *in);
 
 /* scratch.c: the first while the initramfs is the root, and the second once the host's files are.
  */
-void open_scratch(void);
+void open_scratch();
 void mount_private_storage(const struct frame *setup);
 
 /* forward.c: carries FUSE messages between the kernel and the host, for good. */
-_Noreturn void forward_files(int device, int port);
+[[noreturn]] void forward_files(int device, int port);
 
 /* window.c: the first while the initramfs is the root. */
 struct fuse_in_header;
 struct fuse_out_header;
-void window_prepare(void);
+void window_prepare();
 /* Room for any request, such that window_offer can move a write's data out of it. */
-struct fuse_in_header *window_request_buffer(void);
+struct fuse_in_header *window_request_buffer();
 void window_offer(struct fuse_in_header *request);
-/* For a reply whose data are in the window, the whole message, until the next call; else NULL. */
+/* For a reply whose data are in the window, the whole message, until the next call; else nullptr.
+ */
 const char *window_take(struct fuse_out_header *reply);
 /* A runner's send_bulk, and the host's answer to it. */
 size_t window_send(uint32_t session, int stream, int pipe, size_t most, struct buffer *port);
@@ -56,10 +57,10 @@ pid_t enter_host_root(const struct frame *setup, int files_port);
 void replace_files(const struct frame *fields);
 
 /* tmp.c */
-void make_private_tmp(void);
+void make_private_tmp();
 /*
- * Shows what the host has in /tmp, before the first task. NULL if /tmp stays private. Otherwise the
- * TMPDIR there that the job came with, which tasks must not keep.
+ * Shows what the host has in /tmp, before the first task. nullptr if /tmp stays private. Otherwise
+ * the TMPDIR there that the job came with, which tasks must not keep.
  */
 char *show_host_tmp(const struct frame *setup, const struct exec_request *request);
 
@@ -78,7 +79,7 @@ void cgroups_signal(uint32_t session, pid_t except, int number);
 void cgroups_freeze(uint32_t session, bool frozen);
 /* Ends the step's processes with its last session. Returns how many were killed for memory. */
 uint64_t cgroups_remove(uint32_t session);
-void cgroups_kill_all(void);
+void cgroups_kill_all();
 
 /* usage.c: the job's own figures so far, as a frame. */
 void put_usage(struct buffer *port);

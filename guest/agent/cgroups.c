@@ -12,7 +12,7 @@
 
 static struct member {
     uint32_t session, step;
-} * members;
+} *members;
 static size_t member_count;
 
 static struct member *find(uint32_t session)
@@ -35,7 +35,7 @@ static char *session_file(uint32_t session, const char *name)
 
 void cgroups_start(uint64_t memory_mib)
 {
-    mount_new("cgroup2", "/sys/fs/cgroup", MS_NODEV | MS_NOEXEC, NULL);
+    mount_new("cgroup2", "/sys/fs/cgroup", MS_NODEV | MS_NOEXEC, nullptr);
     AUTO_FREE char *limit = format_text("%" PRIu64 "M", memory_mib);
     if (!write_text("/sys/fs/cgroup/cgroup.subtree_control", "+memory +pids") ||
         mkdir(JOB_CGROUP, 0755) || !write_text(JOB_CGROUP "/memory.max", limit) ||
@@ -70,7 +70,7 @@ void cgroups_signal(uint32_t session, pid_t except, int number)
     if (!procs)
         return;
     for (char line[16]; fgets(line, sizeof line, procs);) {
-        pid_t pid = (pid_t)strtol(line, NULL, 10);
+        pid_t pid = (pid_t)strtol(line, nullptr, 10);
         if (pid > 0 && pid != except)
             kill(pid, number);
     }
@@ -104,7 +104,7 @@ uint64_t cgroups_remove(uint32_t session)
     return killed;
 }
 
-void cgroups_kill_all(void)
+void cgroups_kill_all()
 {
     write_text(JOB_CGROUP "/cgroup.kill", "1");
     uint64_t populated;

@@ -55,7 +55,7 @@ int run_host_command(char **argv)
         if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
             return 1;
     argv[0] = basename(argv[0]);
-    AUTO_FREE char *folder = getcwd(NULL, 0);
+    AUTO_FREE char *folder = getcwd(nullptr, 0);
     struct relay_options options = {
         .argv = argv, .folder = folder ? folder : "", .input = choose_input(argv)};
     AUTO_CLOSE int connection = unix_connect(COMMAND_SOCKET);

@@ -8,7 +8,7 @@
 #include "guest/channel/scope.h"
 #include "guest/system/modules.h"
 
-#define MAX_PORTS 8
+constexpr int MAX_PORTS = 8;
 
 void load_modules(const char *group)
 {

@@ -1,6 +1,4 @@
 /* Whether the guest's kernel says that it runs under a protection. */
 #pragma once
 
-#include <stdbool.h>
-
 bool encryption_active(const char *kernel_log, const char *protection);

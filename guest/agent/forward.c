@@ -9,16 +9,15 @@
 
 #include "guest/channel/scope.h"
 
-#define HOLD_MS 20
-#define SMALL_REQUEST ((size_t)4096)
+constexpr int HOLD_MS = 20;
+constexpr size_t SMALL_REQUEST = 4096;
 
 static int fuse_device, files_port;
 
 /* It fails only for a request that its caller has given up. */
 static void give_to_kernel(const char *message, size_t size)
 {
-    ssize_t ignored = write(fuse_device, message, size);
-    (void)ignored;
+    [[maybe_unused]] ssize_t ignored = write(fuse_device, message, size);
 }
 
 static void answer_here(const struct fuse_in_header *request, int error)
@@ -40,7 +39,7 @@ static void send_to_host(struct buffer *held, const struct fuse_in_header *reque
 {
     if (request && request->len < SMALL_REQUEST) {
         buffer_append(held, request, request->len);
-        request = NULL;
+        request = nullptr;
     }
     if (!buffer_flush(held, files_port) ||
         (request && !write_all(files_port, request, request->len)))
@@ -51,11 +50,11 @@ static void send_to_host(struct buffer *held, const struct fuse_in_header *reque
 static void *forward_requests(void *unused)
 {
     struct fuse_in_header *request = window_request_buffer();
-    for (struct buffer held = {0};;) {
+    for (struct buffer held = {};;) {
         if (buffer_size(&held) > 0 &&
             (buffer_size(&held) >= SMALL_REQUEST ||
              poll(&(struct pollfd){fuse_device, POLLIN, 0}, 1, HOLD_MS) <= 0))
-            send_to_host(&held, NULL);
+            send_to_host(&held, nullptr);
         ssize_t size = read(fuse_device, request, MAX_FILE_MESSAGE);
         if (size < 0 && (errno == EINTR || errno == ENOENT))
             continue;
@@ -100,7 +99,7 @@ static void *give_pair(void *argument)
     size_t first = length_of(pair);
     give_to_kernel(pair, first);
     give_to_kernel(pair + first, length_of(pair + first));
-    return NULL;
+    return nullptr;
 }
 
 void forward_files(int device, int port)
@@ -108,9 +107,9 @@ void forward_files(int device, int port)
     fuse_device = device;
     files_port = port;
     pthread_t thread;
-    if (pthread_create(&thread, NULL, forward_requests, NULL))
+    if (pthread_create(&thread, nullptr, forward_requests, nullptr))
         _exit(1);
-    for (struct buffer in = {0};;) {
+    for (struct buffer in = {};;) {
         size_t size = await_message(&in, 0);
         struct fuse_out_header header;
         memcpy(&header, in.data + in.start, sizeof header);
@@ -124,7 +123,7 @@ void forward_files(int device, int port)
              */
             size += await_message(&in, size);
             char *pair = memcpy(or_abort(malloc(size)), in.data + in.start, size);
-            if (pthread_create(&thread, NULL, give_pair, pair) || pthread_detach(thread))
+            if (pthread_create(&thread, nullptr, give_pair, pair) || pthread_detach(thread))
                 _exit(1);
         }
         in.start += size;

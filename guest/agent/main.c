@@ -13,18 +13,18 @@
 #include "guest/channel/router.h"
 #include "guest/channel/scope.h"
 
-#define MAX_OPEN_FILES (1024 * 1024)
-#define KLOG_READ_ALL 3
-#define KLOG_SIZE 10
+constexpr int MAX_OPEN_FILES = 1024 * 1024;
+constexpr int KLOG_READ_ALL = 3;
+constexpr int KLOG_SIZE = 10;
 
 RELEASE_STAMP("");
 
-static void start_system(void)
+static void start_system()
 {
     umask(0);
     mount_new("devtmpfs", "/dev", 0, "mode=755");
-    mount_new("proc", "/proc", MS_NODEV | MS_NOEXEC, NULL);
-    mount_new("sysfs", "/sys", MS_NODEV | MS_NOEXEC, NULL);
+    mount_new("proc", "/proc", MS_NODEV | MS_NOEXEC, nullptr);
+    mount_new("sysfs", "/sys", MS_NODEV | MS_NOEXEC, nullptr);
     /* Our children inherit these; a task takes its own. */
     write_text("/proc/self/oom_score_adj", "-1000");
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){MAX_OPEN_FILES, MAX_OPEN_FILES});
@@ -58,7 +58,7 @@ static bool encrypted;
 
 static void require_encryption(const char *protection)
 {
-    int size = klogctl(KLOG_SIZE, NULL, 0);
+    int size = klogctl(KLOG_SIZE, nullptr, 0);
     AUTO_FREE char *log = or_abort(calloc(1, size > 0 ? size + 1 : 1));
     if (klogctl(KLOG_READ_ALL, log, size) < 0 || !encryption_active(log, protection))
         fail("its kernel does not report %s as active", protection);
@@ -68,14 +68,14 @@ static void require_encryption(const char *protection)
 /* Settings of the host's kernel that programs notice, as "PATH\nVALUE". */
 static void copy_settings(const struct frame *setup)
 {
-    for (const char *setting = NULL; (setting = field_get(setup, "setting", setting));) {
+    for (const char *setting = nullptr; (setting = field_get(setup, "setting", setting));) {
         size_t path_length = strcspn(setting, "\n");
         AUTO_FREE char *path = strndup(setting, path_length);
         write_text(path, setting + path_length + 1);
     }
 }
 
-static pid_t start_command_router(void)
+static pid_t start_command_router()
 {
     AUTO_CLOSE int port = open_port(PORT_COMMANDS);
     AUTO_CLOSE int listener = unix_listen(COMMAND_SOCKET);
@@ -93,7 +93,7 @@ static pid_t start_command_router(void)
 }
 
 /* Software emulation boots on one CPU; guest.xml says why. */
-static void start_other_cpus(void)
+static void start_other_cpus()
 {
     for (unsigned cpu = 1;; cpu++) {
         AUTO_FREE char *path = format_text("/sys/devices/system/cpu/cpu%u/online", cpu);
@@ -107,11 +107,11 @@ static void start_other_cpus(void)
 
 static void report_ready(int port, int64_t kernel_ms)
 {
-    struct buffer facts = {0};
+    struct buffer facts = {};
     field_put(&facts, "kernel_ms", "%" PRId64, kernel_ms);
     field_put(&facts, "encrypted", "%d", encrypted);
     frame_send(port, FRAME_FACTS, facts.data, buffer_size(&facts));
-    frame_send(port, FRAME_READY, NULL, 0);
+    frame_send(port, FRAME_READY, nullptr, 0);
     buffer_free(&facts);
 }
 
@@ -124,19 +124,19 @@ int main(int argc, char **argv)
     start_system();
     int port = open_port(PORT_TASKS);
     report_failures_to(port);
-    struct buffer in = {0};
+    struct buffer in = {};
     struct frame setup = receive_setup(port, &in);
     if (strcmp(setup_text(&setup, "protection"), "emulated") != 0)
         require_encryption(setup_text(&setup, "protection"));
     copy_settings(&setup);
     start_network(&setup, port);
-    if (field_get(&setup, "scratch", NULL))
+    if (field_get(&setup, "scratch", nullptr))
         open_scratch();
     cgroups_start(setup_number(&setup, "memory_mib"));
     pid_t helpers[2];
     helpers[0] = enter_host_root(&setup, open_port(PORT_FILES));
     helpers[1] = start_command_router();
-    if (field_get(&setup, "mesh", NULL))
+    if (field_get(&setup, "mesh", nullptr))
         meet_peers(port, &in);
     if (!encrypted)
         start_other_cpus();

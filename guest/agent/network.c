@@ -21,7 +21,7 @@ static uint32_t setup_address(const struct frame *setup, const char *name)
 static void start_mesh(const struct frame *setup, int port)
 {
     load_modules("mesh");
-    uint8_t key[KEY_SIZE] = {0};
+    uint8_t key[KEY_SIZE] = {};
     if (!mesh_create(setup_number(setup, "mesh"), key) ||
         !write_text("/proc/sys/net/ipv4/conf/" CARD "/rp_filter", "1") ||
         !interface_up(MESH_DEVICE, setup_address(setup, "address"), IN_CLASSB_NET))
@@ -32,10 +32,10 @@ static void start_mesh(const struct frame *setup, int port)
 void start_network(const struct frame *setup, int port)
 {
     if (!interface_up("lo", INADDR_LOOPBACK, IN_CLASSA_NET) ||
-        (field_get(setup, "address", NULL) &&
+        (field_get(setup, "address", nullptr) &&
          !card_up(setup_address(setup, "address"), setup_address(setup, "gateway"))))
         fail("can't set up the network: %m");
-    if (field_get(setup, "mesh", NULL))
+    if (field_get(setup, "mesh", nullptr))
         start_mesh(setup, port);
 }
 
@@ -48,9 +48,9 @@ static bool read_peer(const char *text, struct peer *peer)
         strlen(key) != sizeof key - 1)
         return false;
     for (size_t i = 0; i < KEY_SIZE; i++)
-        peer->key[i] = strtoul((char[]){key[2 * i], key[2 * i + 1], '\0'}, NULL, 16);
+        peer->key[i] = strtoul((char[]){key[2 * i], key[2 * i + 1], '\0'}, nullptr, 16);
     peer->endpoint.sin_family = AF_INET;
-    peer->endpoint.sin_port = htons(strtoul(port, NULL, 10));
+    peer->endpoint.sin_port = htons(strtoul(port, nullptr, 10));
     return inet_aton(address, &peer->address) && inet_aton(endpoint, &peer->endpoint.sin_addr);
 }
 
@@ -59,8 +59,8 @@ void meet_peers(int port, struct buffer *in)
     struct frame peers;
     if (!frame_receive(port, in, &peers) || peers.type != FRAME_PEERS)
         fail("the supervisor did not describe the job's other nodes");
-    for (const char *text = NULL; (text = field_get(&peers, "peer", text));) {
-        struct peer peer = {0};
+    for (const char *text = nullptr; (text = field_get(&peers, "peer", text));) {
+        struct peer peer = {};
         if (!read_peer(text, &peer) || !mesh_add_peer(&peer))
             fail("can't add a node to the job's network: %m");
     }

@@ -11,7 +11,7 @@
 #include "guest/channel/program.h"
 #include "guest/channel/scope.h"
 
-static _Noreturn void give_up(const char *what, const char *object)
+[[noreturn]] static void give_up(const char *what, const char *object)
 {
     dprintf(STDERR_FILENO, "tee: can't %s %s in the guest: %m\n", what, object);
     _exit(1);
@@ -23,8 +23,8 @@ static void bind_cpus(const struct frame *setup, const struct exec_head *head)
     cpu_set_t cpus[COUNT_OF(head->cpus)];
     CPU_ZERO_S(sizeof cpus, cpus);
     size_t own = 0;
-    for (const char *cpu = NULL; (cpu = field_get(setup, "cpu", cpu)); own++)
-        if (CPU_ISSET_S(strtoul(cpu, NULL, 10), sizeof head->cpus, head->cpus))
+    for (const char *cpu = nullptr; (cpu = field_get(setup, "cpu", cpu)); own++)
+        if (CPU_ISSET_S(strtoul(cpu, nullptr, 10), sizeof head->cpus, head->cpus))
             CPU_SET_S(own, sizeof cpus, cpus);
     sched_setaffinity(0, sizeof cpus, cpus);
 }
@@ -52,11 +52,11 @@ static void restate_memory(const struct frame *setup, const char *name)
         return;
     uint64_t own = setup_number(setup, "memory_mib");
     uint64_t cpus = 0;
-    for (const char *cpu = NULL; (cpu = field_get(setup, "cpu", cpu));)
+    for (const char *cpu = nullptr; (cpu = field_get(setup, "cpu", cpu));)
         cpus++;
     uint64_t most = strstr(name, "_PER_CPU") && cpus ? own / cpus : own;
     AUTO_FREE char *text = format_text("%" PRIu64, most);
-    if (strtoull(stated, NULL, 10) > most)
+    if (strtoull(stated, nullptr, 10) > most)
         setenv(name, text, 1);
 }
 

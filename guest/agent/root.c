@@ -35,38 +35,38 @@ static pid_t mount_host(int files_port)
     return forwarder;
 }
 
-static void furnish_dev(void)
+static void furnish_dev()
 {
     mount_new("devpts", "/dev/pts", MS_NOEXEC, "gid=5,mode=620,ptmxmode=666");
     mount_new("tmpfs", "/dev/shm", MS_NODEV, "mode=1777,size=100%");
-    mount_new("mqueue", "/dev/mqueue", MS_NODEV | MS_NOEXEC, NULL);
+    mount_new("mqueue", "/dev/mqueue", MS_NODEV | MS_NOEXEC, nullptr);
     mount_new("tmpfs", OWN_DIR, MS_NODEV, "mode=755");
     AUTO_CLOSE int program = open("/init", O_RDONLY | O_CLOEXEC);
     AUTO_CLOSE int copy = open(STAND_IN, O_WRONLY | O_CREAT | O_CLOEXEC, 0755);
     struct stat file;
-    if (fstat(program, &file) || sendfile(copy, program, NULL, file.st_size) != file.st_size ||
+    if (fstat(program, &file) || sendfile(copy, program, nullptr, file.st_size) != file.st_size ||
         chmod("/dev/fuse", 0666) || symlink("/proc/self/fd", "/dev/fd") ||
         symlink("/proc/self/fd/0", "/dev/stdin") || symlink("/proc/self/fd/1", "/dev/stdout") ||
         symlink("/proc/self/fd/2", "/dev/stderr"))
         fail("can't set up /dev: %m");
 }
 
-static void switch_root(void)
+static void switch_root()
 {
     static const char *const kept[] = {"/dev", "/proc", "/sys"};
     if (chdir(NEW_ROOT))
         fail("can't enter the host's files: %m");
     for (size_t i = 0; i < COUNT_OF(kept); i++)
-        if (mount(kept[i], kept[i] + 1, NULL, MS_MOVE, NULL))
+        if (mount(kept[i], kept[i] + 1, nullptr, MS_MOVE, nullptr))
             fail("can't move %s: %m", kept[i]);
-    if (mount(".", "/", NULL, MS_MOVE, NULL) || chroot(".") || chdir("/"))
+    if (mount(".", "/", nullptr, MS_MOVE, nullptr) || chroot(".") || chdir("/"))
         fail("can't switch to the host's files: %m");
 }
 
 void replace_files(const struct frame *fields)
 {
     static int number;
-    for (const char *file = NULL; (file = field_get(fields, "file", file));) {
+    for (const char *file = nullptr; (file = field_get(fields, "file", file));) {
         size_t path_length = strcspn(file, "\n");
         AUTO_FREE char *target = strndup(file, path_length);
         AUTO_FREE char *source = format_text(OWN_DIR "/file%d", number++);

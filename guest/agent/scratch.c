@@ -15,10 +15,10 @@
 #define DISK "/dev/vdb"
 #define VOLUME "/dev/scratch"
 #define MKFS "/sbin/mkfs.ext4"
-#define KEY_BYTES 64 /* two keys for AES-256 */
+constexpr int KEY_BYTES = 64; /* two keys for AES-256 */
 
 /* Only the guest's kernel keeps the key. The disk has no header that could choose the cipher. */
-static bool encrypt_disk(void)
+static bool encrypt_disk()
 {
     AUTO_CLOSE int fd = open(DISK, O_RDONLY | O_CLOEXEC);
     off_t bytes = fd < 0 ? -1 : lseek(fd, 0, SEEK_END);
@@ -39,7 +39,7 @@ static bool encrypt_disk(void)
            mknod(VOLUME, S_IFBLK | 0600, device) == 0;
 }
 
-void open_scratch(void)
+void open_scratch()
 {
     load_modules("disk");
     load_modules("scratch");
@@ -48,7 +48,7 @@ void open_scratch(void)
 }
 
 /* Nothing outlives the key, so there is no journal and no copy of the superblock. */
-static void format_scratch(void)
+static void format_scratch()
 {
     char *argv[] = {MKFS,
                     "-qF",
@@ -57,10 +57,10 @@ static void format_scratch(void)
                     "-O^has_journal,^resize_inode,sparse_super2",
                     "-Elazy_itable_init=1,nodiscard,num_backup_sb=0",
                     VOLUME,
-                    NULL};
+                    nullptr};
     pid_t child;
     int status = -1;
-    errno = posix_spawn(&child, MKFS, NULL, NULL, argv, (char *[]){NULL});
+    errno = posix_spawn(&child, MKFS, nullptr, nullptr, argv, (char *[]){nullptr});
     if (errno)
         fail("--tmp needs " MKFS " on the node: %m; install e2fsprogs");
     if (waitpid(child, &status, 0) < 0 || status != 0)
@@ -69,7 +69,7 @@ static void format_scratch(void)
 
 void mount_private_storage(const struct frame *setup)
 {
-    if (!field_get(setup, "scratch", NULL)) {
+    if (!field_get(setup, "scratch", nullptr)) {
         mount_new("tmpfs", PRIVATE_DIR, MS_NODEV, "mode=755,size=100%");
         return;
     }

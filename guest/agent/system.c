@@ -49,12 +49,12 @@ void mount_new(const char *type, const char *target, unsigned long flags, const 
 
 bool mount_bind(const char *source, const char *target)
 {
-    return mount(source, target, NULL, MS_BIND, NULL) == 0;
+    return mount(source, target, nullptr, MS_BIND, nullptr) == 0;
 }
 
 const char *setup_text(const struct frame *setup, const char *name)
 {
-    const char *value = field_get(setup, name, NULL);
+    const char *value = field_get(setup, name, nullptr);
     if (!value)
         fail("the supervisor sent no %s", name);
     return value;
@@ -62,5 +62,5 @@ const char *setup_text(const struct frame *setup, const char *name)
 
 uint64_t setup_number(const struct frame *setup, const char *name)
 {
-    return strtoull(setup_text(setup, name), NULL, 10);
+    return strtoull(setup_text(setup, name), nullptr, 10);
 }

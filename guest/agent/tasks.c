@@ -10,8 +10,8 @@
 #include "guest/channel/runner.h"
 #include "guest/channel/scope.h"
 
-#define MAX_SLEW_US 100000
-#define USAGE_INTERVAL_MS 5000
+constexpr int MAX_SLEW_US = 100'000;
+constexpr int USAGE_INTERVAL_MS = 5000;
 
 static struct {
     const struct frame *setup;
@@ -53,7 +53,7 @@ static void finish(uint32_t session, int *status, struct buffer *notice, struct 
             "out of memory: %" PRIu64 " process%s killed at the job's limit of %s MiB, which "
             "includes its files in /dev/shm%s",
             killed, killed == 1 ? " was" : "es were", setup_text(job.setup, "memory_mib"),
-            field_get(job.setup, "scratch", NULL)
+            field_get(job.setup, "scratch", nullptr)
                 ? "; raise --mem"
                 : " and /tmp; raise --mem, or put /tmp on a disk with --tmp");
         add_line(notice, text);
@@ -81,7 +81,7 @@ static void follow_clock(const struct frame *frame)
         clock_settime(CLOCK_REALTIME, &host);
     else
         adjtime(&(struct timeval){.tv_usec = behind_us < -MAX_SLEW_US ? -MAX_SLEW_US : behind_us},
-                NULL);
+                nullptr);
 }
 
 static void control(const struct frame *frame, struct buffer *port)
@@ -94,7 +94,7 @@ static void control(const struct frame *frame, struct buffer *port)
     } else if (frame->type == FRAME_STOP) {
         cgroups_kill_all();
         put_usage(port);
-        frame_put(port, FRAME_STOP, 0, NULL, 0);
+        frame_put(port, FRAME_STOP, 0, nullptr, 0);
     }
 }
 

@@ -20,13 +20,13 @@ static void cover(const char *path, const char *private)
         fail("can't give the job its own %s: %m", path);
 }
 
-void make_private_tmp(void)
+void make_private_tmp()
 {
     if (mkdir(HOST_TMP, 0755) || !mount_bind("/tmp", HOST_TMP))
         fail("can't reach the host's /tmp: %m");
     if (mkdir(HOST_INPUTS, 0755) || !mount_bind("/tmp", HOST_INPUTS) ||
-        mount(NULL, HOST_INPUTS, NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NODEV,
-              NULL))
+        mount(nullptr, HOST_INPUTS, nullptr,
+              MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NODEV, nullptr))
         fail("can't protect the host's /tmp: %m");
     cover("/tmp", PRIVATE_TMP);
 }
@@ -57,19 +57,19 @@ static bool is_same_file(const char *one, const char *other)
            first.st_ino == second.st_ino;
 }
 
-/* The task's TMPDIR if it lies under /tmp, or NULL. */
+/* The task's TMPDIR if it lies under /tmp, or nullptr. */
 static const char *tmpdir_of(const struct exec_request *request)
 {
     for (char *const *variable = request->env; *variable; variable++)
         if (strncmp(*variable, "TMPDIR=/tmp/", strlen("TMPDIR=/tmp/")) == 0)
             return *variable + strlen("TMPDIR=");
-    return NULL;
+    return nullptr;
 }
 
 /* Many sites' prologs make an empty folder under /tmp for each job, and point TMPDIR at it. */
 static void cover_tmpdir(const char *path, const char *working_folder)
 {
-    DIR *folder = is_same_file(path, working_folder) ? NULL : opendir(path);
+    DIR *folder = is_same_file(path, working_folder) ? nullptr : opendir(path);
     if (!folder)
         return;
     int entries = 0;
@@ -85,14 +85,14 @@ char *show_host_tmp(const struct frame *setup, const struct exec_request *reques
     const char *shared = setup_text(setup, "tmp_shared");
     const char *tmpdir = tmpdir_of(request);
     if (strcmp(shared, "/tmp") == 0)
-        return mount_bind(HOST_TMP, "/tmp") ? format_text("%s", tmpdir ? tmpdir : "/tmp") : NULL;
+        return mount_bind(HOST_TMP, "/tmp") ? format_text("%s", tmpdir ? tmpdir : "/tmp") : nullptr;
     if (*shared)
         show_as_mount(HOST_TMP, shared + strlen("/tmp/"));
-    for (const char *name = NULL; (name = field_get(setup, "tmp_own", name));)
+    for (const char *name = nullptr; (name = field_get(setup, "tmp_own", name));)
         show_as_mount(HOST_INPUTS, name);
-    for (const char *name = NULL; (name = field_get(setup, "tmp_other", name));)
+    for (const char *name = nullptr; (name = field_get(setup, "tmp_other", name));)
         show_as_link(name);
     if (tmpdir)
         cover_tmpdir(tmpdir, request->folder);
-    return NULL;
+    return nullptr;
 }

@@ -24,7 +24,7 @@ bool read_counter(const char *path, const char *key, uint64_t *value)
     size_t length = strlen(key);
     for (const char *line = read_text(path, text, sizeof text); *line;) {
         if (length == 0 || (strncmp(line, key, length) == 0 && line[length] == ' ')) {
-            *value = strtoull(line + length, NULL, 10);
+            *value = strtoull(line + length, nullptr, 10);
             return true;
         }
         line += strcspn(line, "\n");
@@ -34,7 +34,7 @@ bool read_counter(const char *path, const char *key, uint64_t *value)
 }
 
 /* The cgroup's own peak is no use: it includes every file that the job has read. */
-static uint64_t peak_resident_bytes(void)
+static uint64_t peak_resident_bytes()
 {
     static uint64_t peak;
     uint64_t anonymous = 0, mapped = 0;
@@ -50,7 +50,7 @@ static uint64_t peak_resident_bytes(void)
 
 void put_usage(struct buffer *port)
 {
-    struct buffer facts = {0};
+    struct buffer facts = {};
     for (size_t i = 0; i < COUNT_OF(counters); i++) {
         uint64_t value;
         if (read_counter(counters[i].path, counters[i].key, &value))

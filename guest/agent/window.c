@@ -11,26 +11,27 @@
 #include "guest/system/modules.h"
 
 #define DISK "vda"
-#define LARGE ((size_t)64 * 1024)
+constexpr size_t LARGE = 64 * 1024;
 /* Loading the driver takes as long as a port does for this much, and most starts need less. */
-#define WORTH_A_DRIVER ((size_t)6 * 1024 * 1024)
-#define PAGE ((size_t)4096)
-#define HUGE_PAGE ((size_t)2 * 1024 * 1024)
-#define WRITE_HEAD (sizeof(struct fuse_in_header) + sizeof(struct fuse_write_in))
+constexpr size_t WORTH_A_DRIVER = 6 * 1024 * 1024;
+constexpr size_t PAGE = 4096;
+constexpr size_t HUGE_PAGE = 2 * 1024 * 1024;
+constexpr size_t WRITE_HEAD = sizeof(struct fuse_in_header) + sizeof(struct fuse_write_in);
 
 static int initramfs, devices, disk = -1;
 static char *pages; /* for replies in the forwarder, and for output in the first process */
 
-void window_prepare(void)
+void window_prepare()
 {
     initramfs = open("/", O_PATH | O_CLOEXEC);
     devices = open("/dev", O_PATH | O_CLOEXEC);
 }
 
 /* For direct I/O, with a page before it for a header. A huge page makes for few, long pieces. */
-static char *slot_buffer(void)
+static char *slot_buffer()
 {
-    char *area = mmap(NULL, HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *area =
+        mmap(nullptr, HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (area == MAP_FAILED)
         abort();
     madvise(area, HUGE_PAGE, MADV_HUGEPAGE);
@@ -39,7 +40,7 @@ static char *slot_buffer(void)
 }
 
 /* If this fails, the ports go on doing the work. */
-static void open_disk(void)
+static void open_disk()
 {
     /* The first process has left the initramfs, and the forwarder has no /proc to name it by. */
     AUTO_CLOSE int folder = open(".", O_PATH | O_CLOEXEC);
@@ -81,7 +82,7 @@ static uint32_t slot_of(uint64_t holder)
     return slot;
 }
 
-struct fuse_in_header *window_request_buffer(void)
+struct fuse_in_header *window_request_buffer()
 {
     return (struct fuse_in_header *)(slot_buffer() - WRITE_HEAD);
 }
@@ -104,8 +105,8 @@ const char *window_take(struct fuse_out_header *reply)
 {
     uint32_t slot = slot_of(reply->unique);
     if (slot == FILE_SLOTS)
-        return NULL;
-    char *whole = NULL;
+        return nullptr;
+    char *whole = nullptr;
     if (reply->error > 0) {
         size_t size = reply->error;
         bool fetched = size <= SLOT_SIZE &&

@@ -1,7 +1,6 @@
 /* Variables by which our own parts speak to each other across a Slurm command. */
 #pragma once
 
-#include <stdbool.h>
 #include <string.h>
 
 /* Set for a Slurm command that the host runs on a guest's behalf, to the shared part of /tmp. */

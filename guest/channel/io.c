@@ -11,7 +11,7 @@
 
 #include "scope.h"
 
-#define FILL_SIZE ((size_t)260 * 1024)
+constexpr size_t FILL_SIZE = 260 * 1024;
 
 char *buffer_reserve(struct buffer *buffer, size_t size)
 {
@@ -40,7 +40,7 @@ void buffer_append(struct buffer *buffer, const void *data, size_t size)
 void buffer_free(struct buffer *buffer)
 {
     free(buffer->data);
-    *buffer = (struct buffer){0};
+    *buffer = (struct buffer){};
 }
 
 bool buffer_fill(struct buffer *buffer, int fd)
@@ -150,7 +150,7 @@ union room {
 
 bool send_fds(int socket, const int *fds, size_t count)
 {
-    union room room = {.bytes = {0}};
+    union room room = {};
     struct msghdr message = {.msg_iov = &(struct iovec){"", 1}, .msg_iovlen = 1};
     if (count > 0) {
         message.msg_control = &room;
@@ -165,7 +165,7 @@ bool send_fds(int socket, const int *fds, size_t count)
 
 bool receive_fds(int socket, int *fds, size_t count)
 {
-    union room room = {.bytes = {0}};
+    union room room = {};
     char byte;
     struct msghdr message = {.msg_iov = &(struct iovec){&byte, 1},
                              .msg_iovlen = 1,
@@ -187,7 +187,7 @@ char *format_text(const char *format, ...)
     va_start(arguments, format);
     int length = vasprintf(&text, format, arguments);
     va_end(arguments);
-    return or_abort(length < 0 ? NULL : text);
+    return or_abort(length < 0 ? nullptr : text);
 }
 
 void put_hex(char *text, const void *data, size_t size)
@@ -196,7 +196,7 @@ void put_hex(char *text, const void *data, size_t size)
         sprintf(text + 2 * i, "%02x", ((const unsigned char *)data)[i]);
 }
 
-int64_t monotonic_ms(void)
+int64_t monotonic_ms()
 {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);

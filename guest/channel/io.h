@@ -1,7 +1,6 @@
 /* Byte queues, whole reads and writes, and UNIX sockets. */
 #pragma once
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
@@ -37,14 +36,14 @@ void place_fds(int *sources, size_t count);
 int unix_listen(const char *path);
 int unix_connect(const char *path);
 
-#define MAX_PASSED_FDS 2
+constexpr int MAX_PASSED_FDS = 2;
 /* Receiving is true if exactly `count` came. */
 bool send_fds(int socket, const int *fds, size_t count);
 bool receive_fds(int socket, int *fds, size_t count);
 
 /* For free(). */
-__attribute__((format(printf, 1, 2))) char *format_text(const char *format, ...);
+[[gnu::format(printf, 1, 2)]] char *format_text(const char *format, ...);
 /* Writes 2 * size digits and a NUL. */
 void put_hex(char *text, const void *data, size_t size);
 
-int64_t monotonic_ms(void);
+int64_t monotonic_ms();

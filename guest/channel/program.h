@@ -1,7 +1,7 @@
 /* For the processes that stand in for a task: finding its program, and ending as it did. */
 #pragma once
 
-/* The program of that name in PATH, for free(); or NULL. As slurmstepd looks, not as execvp. */
+/* The program of that name in PATH, for free(); or nullptr. As slurmstepd looks, not as execvp. */
 char *search_path(const char *name);
 /* Exits, or dies of the signal, as this wait status says. It leaves no core dump. */
-_Noreturn void end_with(int status);
+[[noreturn]] void end_with(int status);

@@ -80,7 +80,7 @@ int frame_take(struct buffer *in, struct frame *frame)
 
 bool frame_send(int fd, enum frame_type type, const void *data, size_t size)
 {
-    struct buffer out = {0};
+    struct buffer out = {};
     frame_put(&out, type, 0, data, size);
     bool sent = write_all(fd, out.data, buffer_size(&out));
     buffer_free(&out);
@@ -117,7 +117,7 @@ void exec_encode(const struct exec_request *request, struct buffer *out)
     head.envc = count_strings(request->env);
     buffer_append(out, &head, sizeof head);
     buffer_append(out, request->groups, head.group_count * sizeof(gid_t));
-    put_strings(out, (char *[]){request->folder, NULL});
+    put_strings(out, (char *[]){request->folder, nullptr});
     put_strings(out, request->argv);
     put_strings(out, request->env);
 }
@@ -141,7 +141,7 @@ struct exec_request *exec_decode(const struct frame *frame)
     size_t groups_size = head.group_count * sizeof(gid_t);
     size_t strings = (size_t)head.argc + head.envc;
     if (head.argc == 0 || head.group_count > NGROUPS_MAX || groups_size + strings >= body_size)
-        return NULL;
+        return nullptr;
 
     struct exec_request *request =
         or_abort(calloc(1, sizeof *request + (strings + 2) * sizeof(char *) + body_size));
@@ -157,12 +157,12 @@ struct exec_request *exec_decode(const struct frame *frame)
         take_strings(&cursor, end, request->env, head.envc) && cursor == end)
         return request;
     free(request);
-    return NULL;
+    return nullptr;
 }
 
 void field_put(struct buffer *out, const char *name, const char *format, ...)
 {
-    AUTO_FREE char *value = NULL;
+    AUTO_FREE char *value = nullptr;
     va_list arguments;
     va_start(arguments, format);
     int length = vasprintf(&value, format, arguments);
@@ -177,7 +177,7 @@ void field_put(struct buffer *out, const char *name, const char *format, ...)
 const char *field_next(const struct frame *frame, const char *previous)
 {
     const char *field = previous ? previous + strlen(previous) + 1 : frame->data;
-    return field < frame->data + frame->size ? field : NULL;
+    return field < frame->data + frame->size ? field : nullptr;
 }
 
 const char *field_get(const struct frame *frame, const char *name, const char *previous)
@@ -186,5 +186,5 @@ const char *field_get(const struct frame *frame, const char *name, const char *p
     for (const char *field = previous; (field = field_next(frame, field));)
         if (strncmp(field, name, length) == 0 && field[length] == '=')
             return field + length + 1;
-    return NULL;
+    return nullptr;
 }

@@ -25,13 +25,13 @@
 #define PORT_COMMANDS "tee.commands"
 #define PORT_FILES "tee.files" /* the kernel's FUSE messages; one numbered 0 gets no reply */
 
-#define MAX_FILE_TRANSFER ((size_t)1024 * 1024)
-#define MAX_FILE_MESSAGE (MAX_FILE_TRANSFER + 8192)
-#define MAX_REQUEST ((size_t)8 * 1024 * 1024) /* Linux takes 6 MiB of arguments and environment */
-#define MAX_FACTS ((size_t)4096)
-#define MAX_CHUNK ((size_t)512 * 1024)
-#define MAX_SESSIONS 4096
-#define STREAM_WINDOW ((size_t)1024 * 1024) /* bytes of a stream that may be under way */
+constexpr size_t MAX_FILE_TRANSFER = 1024 * 1024;
+constexpr size_t MAX_FILE_MESSAGE = MAX_FILE_TRANSFER + 8192;
+constexpr size_t MAX_REQUEST = 8 * 1024 * 1024; /* Linux takes 6 MiB of arguments and environment */
+constexpr size_t MAX_FACTS = 4096;
+constexpr size_t MAX_CHUNK = 512 * 1024;
+constexpr int MAX_SESSIONS = 4096;
+constexpr size_t STREAM_WINDOW = 1024 * 1024; /* bytes of a stream that may be under way */
 
 /*
  * Linux moves 4 KiB at a time into a port, and 32 KiB out. So bulk data go through the window, a
@@ -41,9 +41,9 @@
  * there. If the host uses a read's, the reply's `error` is the number of bytes there. Output has
  * the slots after those, and FRAME_BULK.
  */
-#define SLOT_SIZE MAX_FILE_TRANSFER
-#define FILE_SLOTS 8
-#define OUTPUT_SLOTS 2
+constexpr size_t SLOT_SIZE = MAX_FILE_TRANSFER;
+constexpr int FILE_SLOTS = 8;
+constexpr int OUTPUT_SLOTS = 2;
 
 static inline off_t slot_offset(uint32_t slot)
 {
@@ -83,8 +83,8 @@ enum frame_type {
     FRAME_TYPES
 };
 
-#define STREAMS (FRAME_PMI_IN + 1)
-#define KEY_SIZE 32
+constexpr int STREAMS = FRAME_PMI_IN + 1;
+constexpr int KEY_SIZE = 32;
 
 /* Whether a stream flows towards the process. */
 static inline bool is_input(unsigned stream)
@@ -122,8 +122,8 @@ enum {
     EXEC_JOINED_STDERR = 2, /* stderr is the same file as stdout, and shares its stream */
 };
 
-#define CPU_MASK_BITS 8192
-#define LIMIT_COUNT 16
+constexpr int CPU_MASK_BITS = 8192;
+constexpr int LIMIT_COUNT = 16;
 
 struct exec_head {
     uint32_t flags, step, umask, gid;
@@ -157,13 +157,13 @@ bool frame_receive(int fd, struct buffer *in, struct frame *frame);
 
 /* Fills in argc and envc. */
 void exec_encode(const struct exec_request *request, struct buffer *out);
-/* One allocation, for free(); NULL if the frame is malformed. */
+/* One allocation, for free(); nullptr if the frame is malformed. */
 struct exec_request *exec_decode(const struct frame *frame);
 
 /* Fields are "name=value" strings, each ended by a NUL. A name may come several times. */
-__attribute__((format(printf, 3, 4))) void field_put(struct buffer *out, const char *name,
-                                                     const char *format, ...);
-/* The field after `previous`, or the first for NULL. */
+[[gnu::format(printf, 3, 4)]] void field_put(struct buffer *out, const char *name,
+                                             const char *format, ...);
+/* The field after `previous`, or the first for nullptr. */
 const char *field_next(const struct frame *frame, const char *previous);
-/* The next value of that name after the value `previous`, or the first for NULL. */
+/* The next value of that name after the value `previous`, or the first for nullptr. */
 const char *field_get(const struct frame *frame, const char *name, const char *previous);

@@ -14,8 +14,8 @@
 #include "program.h"
 #include "scope.h"
 
-#define INPUT_CHUNK ((size_t)64 * 1024)
-#define THREAD_STACK ((size_t)256 * 1024)
+constexpr size_t INPUT_CHUNK = 64 * 1024;
+constexpr size_t THREAD_STACK = 256 * 1024;
 
 /*
  * Stdio is shared with other processes, so it stays blocking, and each thing that can block has a
@@ -53,15 +53,15 @@ static bool same_file(int one, int other)
 }
 
 /* Under --mpi=pmi2, slurmstepd leaves each task a socket, and names it in a variable. */
-static int find_pmi_socket(void)
+static int find_pmi_socket()
 {
-    const char *named = relay.options->is_task ? getenv("PMI_FD") : NULL;
-    int fd = named ? (int)strtol(named, NULL, 10) : -1;
+    const char *named = relay.options->is_task ? getenv("PMI_FD") : nullptr;
+    int fd = named ? (int)strtol(named, nullptr, 10) : -1;
     bool ours = fd == relay.connection || fd <= STDERR_FILENO;
     return !ours && isfdtype(fd, S_IFSOCK) == 1 ? fd : -1;
 }
 
-static void send_request(void)
+static void send_request()
 {
     struct exec_request request = {
         .argv = relay.options->argv, .env = environ, .folder = (char *)relay.options->folder};
@@ -71,7 +71,7 @@ static void send_request(void)
     head->gid = getgid();
     head->nice = getpriority(PRIO_PROCESS, 0);
     head->pmi_fd = relay.fds[FRAME_PMI_IN] < 0 ? 0 : relay.fds[FRAME_PMI_IN];
-    int group_count = getgroups(0, NULL);
+    int group_count = getgroups(0, nullptr);
     AUTO_FREE gid_t *groups = or_abort(calloc(group_count + 1, sizeof *groups));
     head->group_count = getgroups(group_count, groups);
     request.groups = groups;
@@ -92,7 +92,7 @@ static void send_request(void)
         cfmakeraw(&raw);
         tcsetattr(STDOUT_FILENO, TCSANOW, &raw);
     }
-    struct buffer encoded = {0};
+    struct buffer encoded = {};
     exec_encode(&request, &encoded);
     send_frame(FRAME_EXEC, encoded.data, buffer_size(&encoded));
     buffer_free(&encoded);
@@ -113,7 +113,7 @@ static void start_witness(const sigset_t *signals)
         dup2(ends[1], 0);
         close_range(1, ~0U, 0);
         while (getppid() == parent) {
-            int number = sigwaitinfo(signals, NULL);
+            int number = sigwaitinfo(signals, nullptr);
             if (number > 0)
                 write_all(0, &number, sizeof number);
         }
@@ -138,7 +138,7 @@ static void *pass_signals(void *unused)
     struct pollfd fds[] = {{relay.signals, POLLIN, 0}, {relay.witness_pipe, POLLIN, 0}};
     for (;;) {
         if (poll(fds, COUNT_OF(fds), relay.options->is_task ? RELAY_HEARTBEAT_MS : -1) == 0)
-            send_frame(FRAME_ALIVE, NULL, 0);
+            send_frame(FRAME_ALIVE, nullptr, 0);
         struct signalfd_siginfo info;
         /* A SIGPIPE that we raise ourselves is passed on as a closed stream. */
         while (read(relay.signals, &info, sizeof info) == sizeof info)
@@ -173,8 +173,8 @@ static void *pass_input(void *fd)
         pthread_mutex_unlock(&relay.credit_lock);
         send_frame(stream, chunk, got);
     }
-    send_frame(stream, NULL, 0);
-    return NULL;
+    send_frame(stream, nullptr, 0);
+    return nullptr;
 }
 
 static void start_thread(void *(*body)(void *), void *argument)
@@ -213,15 +213,15 @@ static void take_credit(const struct frame *frame)
     pthread_mutex_unlock(&relay.credit_lock);
 }
 
-static void tidy_up(void)
+static void tidy_up()
 {
     if (relay.terminal)
         tcsetattr(STDOUT_FILENO, TCSANOW, &relay.modes);
     if (relay.witness > 0 && kill(relay.witness, SIGKILL) == 0)
-        waitpid(relay.witness, NULL, 0);
+        waitpid(relay.witness, nullptr, 0);
 }
 
-static _Noreturn void end_like(const struct frame *frame)
+[[noreturn]] static void end_like(const struct frame *frame)
 {
     int32_t status;
     memcpy(&status, frame->data, sizeof status);
@@ -235,7 +235,7 @@ void relay_run(int connection, const struct relay_options *options)
     relay.options = options;
     relay.fds[FRAME_STDIN] = options->input;
     relay.fds[FRAME_PMI_IN] = relay.fds[FRAME_PMI_OUT] = find_pmi_socket();
-    struct buffer in = {0};
+    struct buffer in = {};
     struct frame frame;
     /* Until the far side is up, a signal ends us as it would end a process that has just begun. */
     if (!frame_receive(connection, &in, &frame))
@@ -247,12 +247,12 @@ void relay_run(int connection, const struct relay_options *options)
     /* At a shell's prompt, Ctrl-Z has to stop this process for the shell to notice. */
     if (!options->is_task)
         sigdelset(&signals, SIGTSTP);
-    sigprocmask(SIG_BLOCK, &signals, NULL);
+    sigprocmask(SIG_BLOCK, &signals, nullptr);
     if (options->is_task)
         start_witness(&signals);
     relay.signals = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
     send_request();
-    start_thread(pass_signals, NULL);
+    start_thread(pass_signals, nullptr);
     start_thread(pass_input, &relay.fds[FRAME_STDIN]);
     if (relay.fds[FRAME_PMI_IN] >= 0)
         start_thread(pass_input, &relay.fds[FRAME_PMI_IN]);

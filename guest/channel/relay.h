@@ -3,7 +3,7 @@
 
 #include "protocol.h"
 
-#define RELAY_HEARTBEAT_MS 500
+constexpr int RELAY_HEARTBEAT_MS = 500;
 
 struct relay_options {
     char **argv;

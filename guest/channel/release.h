@@ -13,5 +13,5 @@
 #define QUOTED(text) #text
 #define TEXT_OF(macro) QUOTED(macro)
 #define RELEASE_STAMP(more)                                                                        \
-    __attribute__((used)) static const char release_stamp[] =                                      \
+    [[gnu::used]] static const char release_stamp[] =                                              \
         "slurm-tee release " PACKAGE_VERSION " protocol " TEXT_OF(PROTOCOL_VERSION) more

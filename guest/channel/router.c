@@ -7,10 +7,10 @@
 #include "relay.h"
 #include "scope.h"
 
-#define SILENCE_MS ((int64_t)3 * RELAY_HEARTBEAT_MS)
+constexpr int64_t SILENCE_MS = 3 * RELAY_HEARTBEAT_MS;
 /* A full window of each output, even if every frame of them holds a single byte. */
-#define MAX_CLIENT_QUEUE (3 * STREAM_WINDOW * (sizeof(struct frame_header) + 2))
-#define MAX_PORT_QUEUE (2 * MAX_REQUEST)
+constexpr size_t MAX_CLIENT_QUEUE = 3 * STREAM_WINDOW * (sizeof(struct frame_header) + 2);
+constexpr size_t MAX_PORT_QUEUE = 2 * MAX_REQUEST;
 
 struct router_client {
     int fd;
@@ -22,7 +22,7 @@ struct router_client {
 
 static void accept_client(struct router *router)
 {
-    int fd = accept4(router->listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    int fd = accept4(router->listener, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd < 0)
         return;
     router->clients =
@@ -30,13 +30,13 @@ static void accept_client(struct router *router)
     struct router_client *client = &router->clients[router->client_count++];
     *client = (struct router_client){
         .fd = fd, .session = ++router->last_session, .heard = monotonic_ms()};
-    frame_put(&client->out, FRAME_OPEN, 0, NULL, 0);
+    frame_put(&client->out, FRAME_OPEN, 0, nullptr, 0);
 }
 
 static void drop_client(struct router *router, size_t index)
 {
     struct router_client *client = &router->clients[index];
-    frame_put(&router->out, FRAME_CLOSE, client->session, NULL, 0);
+    frame_put(&router->out, FRAME_CLOSE, client->session, nullptr, 0);
     close(client->fd);
     buffer_free(&client->in);
     buffer_free(&client->out);
@@ -77,13 +77,13 @@ static void follow_silence(struct router *router, struct router_client *client, 
     client->frozen = silent;
 }
 
-/* NULL if its relay has just left. */
+/* nullptr if its relay has just left. */
 static struct router_client *client_of(const struct router *router, const struct frame *frame)
 {
     for (size_t i = 0; i < router->client_count; i++)
         if (router->clients[i].session == frame->session)
             return &router->clients[i];
-    return NULL;
+    return nullptr;
 }
 
 static bool is_output(uint32_t type)
@@ -117,7 +117,7 @@ static bool deliver(struct router *router, const struct frame *frame)
         return router->control && router->control(frame);
     struct router_client *client = client_of(router, frame);
     if (frame->type == FRAME_BULK) {
-        if (!fetch_bulk(router, frame, client ? &client->out : NULL))
+        if (!fetch_bulk(router, frame, client ? &client->out : nullptr))
             return false;
     } else if (!is_output(frame->type) && frame->type != FRAME_CREDIT &&
                frame->type != FRAME_EXIT) {

@@ -9,7 +9,7 @@ struct router {
     int port, listener;
     int window;         /* its file, or -1 */
     bool freeze_silent; /* have the runner freeze a session while its relay is stopped */
-    /* Takes a frame of session 0, and says whether it was in order. May be NULL. */
+    /* Takes a frame of session 0, and says whether it was in order. May be nullptr. */
     bool (*control)(const struct frame *frame);
     struct buffer in, out;
 

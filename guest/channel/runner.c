@@ -13,10 +13,10 @@
 
 #include "scope.h"
 
-#define STDIO 3
+constexpr int STDIO = 3;
 /* How long output may stay open after the process, as for the tee of `exec > >(tee log)`. */
-#define LINGER_MS 1000
-#define MAX_PIPE_CONTENT ((ssize_t)1024 * 1024)
+constexpr int LINGER_MS = 1000;
+constexpr ssize_t MAX_PIPE_CONTENT = 1024 * 1024;
 
 struct session {
     uint32_t id;
@@ -49,7 +49,7 @@ static void close_stream(struct session *session, int stream)
 static bool open_streams(const struct exec_head *head, int ours[STREAMS], int theirs[STREAMS])
 {
     if (head->flags & EXEC_TERMINAL) {
-        if (openpty(&ours[0], &theirs[0], NULL, &head->modes, &head->window))
+        if (openpty(&ours[0], &theirs[0], nullptr, &head->modes, &head->window))
             return false;
         ours[1] = dup(ours[0]);
         theirs[1] = dup(theirs[0]);
@@ -81,8 +81,8 @@ static bool open_streams(const struct exec_head *head, int ours[STREAMS], int th
     return true;
 }
 
-static _Noreturn void run_child(const struct runner *runner, const struct session *session,
-                                struct exec_request *request, const int theirs[STREAMS])
+[[noreturn]] static void run_child(const struct runner *runner, const struct session *session,
+                                   struct exec_request *request, const int theirs[STREAMS])
 {
     for (int stream = 0; stream < STDIO; stream++)
         dup2(theirs[stream], stream);
@@ -96,7 +96,7 @@ static _Noreturn void run_child(const struct runner *runner, const struct sessio
     sigset_t none;
     sigemptyset(&none);
     signal(SIGPIPE, SIG_DFL);
-    sigprocmask(SIG_SETMASK, &none, NULL);
+    sigprocmask(SIG_SETMASK, &none, nullptr);
     umask(request->head.umask);
     runner->ops->become(session->id, request);
     _exit(1);
@@ -123,7 +123,7 @@ static void start_session(struct runner *runner, uint32_t id, struct exec_reques
                                 .fds = {-1, -1, -1, -1, -1},
                                 .credit = {0, STREAM_WINDOW, STREAM_WINDOW, STREAM_WINDOW, 0},
                                 .leftover = MAX_PIPE_CONTENT};
-    struct buffer notice = {0};
+    struct buffer notice = {};
     if (runner->ops->prepare)
         runner->ops->prepare(id, request, &notice);
 
@@ -152,7 +152,7 @@ static void free_session(struct session *session)
 
 static void finish_session(struct runner *runner, struct session *session)
 {
-    struct buffer notice = {0};
+    struct buffer notice = {};
     if (runner->ops->finish)
         runner->ops->finish(session->id, &session->status, &notice, &runner->out);
     send_notice(runner, session, &notice);
@@ -219,7 +219,7 @@ static bool take_frame(struct runner *runner, const struct frame *frame)
     if (frame->session == 0) {
         if (runner->ops->control)
             runner->ops->control(frame, &runner->out);
-        return runner->ops->control != NULL;
+        return runner->ops->control != nullptr;
     }
     for (size_t i = 0; i < runner->count; i++)
         if (runner->sessions[i].id == frame->session)
@@ -359,7 +359,7 @@ bool runner_serve(int port, struct buffer *in, const struct runner_ops *ops)
     sigset_t children;
     sigemptyset(&children);
     sigaddset(&children, SIGCHLD);
-    sigprocmask(SIG_BLOCK, &children, NULL);
+    sigprocmask(SIG_BLOCK, &children, nullptr);
     signal(SIGPIPE, SIG_IGN);
     AUTO_CLOSE int child_signals = signalfd(-1, &children, SFD_NONBLOCK | SFD_CLOEXEC);
     set_nonblocking(port);

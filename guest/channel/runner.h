@@ -7,7 +7,7 @@ struct runner_ops {
     /* In the child, with stdio in place: becomes the requested program, or exits. */
     void (*become)(uint32_t session, struct exec_request *request);
 
-    /* The rest may be NULL. */
+    /* The rest may be nullptr. */
     /* Before the fork. Text put in `notice` goes to the session's stderr. */
     void (*prepare)(uint32_t session, const struct exec_request *request, struct buffer *notice);
     /* After the process and its output have ended. It may change the wait status. */

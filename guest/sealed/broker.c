@@ -8,7 +8,7 @@
 
 #define VERSION_SPOKEN "0.4.0"
 
-static json_t *ask_for_nonce(void)
+static json_t *ask_for_nonce()
 {
     json_auto_t *request = json_pack("{ss ss so}", "version", VERSION_SPOKEN, "tee", "snp",
                                      "extra-params", machine_shape());
@@ -38,9 +38,9 @@ static void prove(const struct manifest *manifest, json_t *nonce, json_t *key, j
 static struct bytes fetch(const char *name, const json_t *private_key)
 {
     AUTO_FREE char *path = format_text("/kbs/v0/resource/default/sealed/%s", name);
-    json_auto_t *answer = https_request(path, NULL);
-    struct bytes secret = {0};
-    secret.data = jose_jwe_dec(NULL, answer, NULL, private_key, &secret.size);
+    json_auto_t *answer = https_request(path, nullptr);
+    struct bytes secret = {};
+    secret.data = jose_jwe_dec(nullptr, answer, nullptr, private_key, &secret.size);
     if (!secret.data)
         give_up("the broker's answer can't be decrypted");
     return secret;
@@ -51,7 +51,7 @@ static json_t *await_peers(const json_t *private_key)
 {
     while (!port_stop_asked()) {
         struct bytes text = fetch("peers", private_key);
-        json_t *peers = json_loadb(text.data, text.size, 0, NULL);
+        json_t *peers = json_loadb(text.data, text.size, 0, nullptr);
         free(text.data);
         if (json_array_size(peers) > 0)
             return peers;
@@ -67,7 +67,7 @@ json_t *fetch_keys(const struct manifest *manifest, struct bytes keys[MAX_PARTS]
     https_connect(manifest);
     json_auto_t *nonce = ask_for_nonce();
     prove(manifest, nonce, pair.public, tunnel_key);
-    json_t *peers = tunnel_key ? await_peers(pair.private) : NULL;
+    json_t *peers = tunnel_key ? await_peers(pair.private) : nullptr;
     for (size_t i = 0; i < manifest->part_count; i++)
         if (manifest->parts[i].encrypted)
             keys[i] = fetch(manifest->parts[i].digest, pair.private);

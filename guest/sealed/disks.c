@@ -13,12 +13,12 @@
 #include "guest/channel/scope.h"
 #include "guest/system/mapper.h"
 
-#define BLOCK 4096
-#define MIB ((uint64_t)1024 * 1024)
-#define SCRATCH_KEY_BYTES 16
-#define INTEGRITY_OVERHEAD (8 * MIB)
+constexpr int BLOCK = 4096;
+constexpr uint64_t MIB = 1024 * 1024;
+constexpr int SCRATCH_KEY_BYTES = 16;
+constexpr uint64_t INTEGRITY_OVERHEAD = 8 * MIB;
 /* Kept from scratch in memory, for age and tar to send the results with. */
-#define RESERVED_MEMORY (32 * MIB)
+constexpr uint64_t RESERVED_MEMORY = 32 * MIB;
 
 static int kernel_log = -1;
 
@@ -54,7 +54,7 @@ void disk_mount_verified(size_t index, const struct part *part, const char *fold
             format_text("1 %s %s %d %d %lld %lld sha256 %s - 2 panic_on_corruption panic_on_error",
                         disk, disk, BLOCK, BLOCK, blocks, blocks, part->digest));
     make_folder(folder, 0755);
-    must(mount(device, folder, "squashfs", MS_RDONLY | MS_NOSUID | MS_NODEV, NULL) == 0,
+    must(mount(device, folder, "squashfs", MS_RDONLY | MS_NOSUID | MS_NODEV, nullptr) == 0,
          "mount the image or public data");
 }
 
@@ -98,7 +98,7 @@ static void mount_encrypted(size_t index, const char *folder)
                            "large_file,huge_file,64bit,uninit_bg";
     const char *options = "-Enodiscard,lazy_itable_init=1,num_backup_sb=0";
     const char *format[] = {"/usr/sbin/mke2fs", "-qFD",  "-b4096", "-I256", "-i16384", "-m0",
-                            features,           options, device,   NULL};
+                            features,           options, device,   nullptr};
     if (!tool_succeeded(start_tool(format, -1, -1, -1)))
         give_up("can't format scratch");
     must(mount(device, folder, "ext4", MS_NOSUID | MS_NODEV | MS_NOATIME,
@@ -123,7 +123,7 @@ void disk_mount_scratch(size_t index, bool on_disk, const char *folder)
 }
 
 /* dm-crypt can't be told to halt, and counts nothing: its complaints are only in the log. */
-void disk_check_scratch(void)
+void disk_check_scratch()
 {
     char record[8192];
     while (kernel_log >= 0) {

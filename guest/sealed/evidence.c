@@ -7,9 +7,9 @@
 
 #include "guest/channel/scope.h"
 
-#define REPORT_FAMILY 0x188
-#define TURIN_FAMILY 0x1a
-#define SIGNATURE_HALF 72
+constexpr int REPORT_FAMILY = 0x188;
+constexpr int TURIN_FAMILY = 0x1a;
+constexpr int SIGNATURE_HALF = 72;
 
 /* As in sealing/slurm_tee_seal/snp/report.py. */
 static const struct field {
@@ -90,11 +90,12 @@ json_t *report_as_json(const struct report *report)
 
 struct report attest(const char *algorithm, const json_t *claim)
 {
-    unsigned char report_data[REPORT_DATA_SIZE] = {0};
+    unsigned char report_data[REPORT_DATA_SIZE] = {};
     AUTO_FREE char *text = json_dumps(claim, JSON_COMPACT | JSON_SORT_KEYS);
-    if (!text || !EVP_Q_digest(NULL, algorithm, NULL, text, strlen(text), report_data, NULL))
+    if (!text ||
+        !EVP_Q_digest(nullptr, algorithm, nullptr, text, strlen(text), report_data, nullptr))
         give_up("can't take a digest");
-    struct report report = {0};
+    struct report report = {};
     if (machine_report(report_data, report.bytes))
         return report;
 
@@ -110,7 +111,7 @@ struct report attest(const char *algorithm, const json_t *claim)
 struct key_pair new_key_pair(const char *algorithm)
 {
     json_t *private = json_pack("{ss ss}", "kty", "EC", "crv", "P-256");
-    if (!jose_jwk_gen(NULL, private))
+    if (!jose_jwk_gen(nullptr, private))
         give_up("can't make a key");
     json_t *public =
         json_pack("{ss ss ss sO sO}", "kty", "EC", "crv", "P-256", "alg", algorithm, "x",

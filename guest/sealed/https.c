@@ -7,7 +7,7 @@
 
 #include "guest/channel/scope.h"
 
-#define MAX_ANSWER ((size_t)256 * 1024)
+constexpr size_t MAX_ANSWER = 256 * 1024;
 
 static struct {
     const struct manifest *manifest;
@@ -18,7 +18,7 @@ static struct {
 /* The pin stands in for names, dates and authorities. TLS goes on to prove the key's possession. */
 static int is_pinned(X509_STORE_CTX *store, void *pin)
 {
-    unsigned char *key = NULL, digest[DIGEST_SIZE];
+    unsigned char *key = nullptr, digest[DIGEST_SIZE];
     char hex[HEX_DIGEST_SIZE] = "";
     int size = i2d_X509_PUBKEY(X509_get_X509_PUBKEY(X509_STORE_CTX_get0_cert(store)), &key);
     if (size > 0 && SHA256(key, size, digest))
@@ -41,7 +41,7 @@ static bool unfinished(int result)
         return false;
     if (state != SSL_ERROR_WANT_READ)
         give_up("the TLS connection to the broker failed");
-    struct bytes more = port_ask(MESSAGE_RECEIVE, NULL, 0);
+    struct bytes more = port_ask(MESSAGE_RECEIVE, nullptr, 0);
     if (BIO_write(SSL_get_rbio(broker.tls), more.data, (int)more.size) <= 0)
         give_up("the broker hung up");
     free(more.data);
@@ -53,7 +53,7 @@ void https_connect(const struct manifest *manifest)
     SSL_CTX *context = or_abort(SSL_CTX_new(TLS_client_method()));
     if (!SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION))
         give_up("OpenSSL lacks TLS 1.3");
-    SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
+    SSL_CTX_set_verify(context, SSL_VERIFY_PEER, nullptr);
     SSL_CTX_set_cert_verify_callback(context, is_pinned, (void *)manifest->broker_key);
     broker.manifest = manifest;
     broker.tls = or_abort(SSL_new(context));
@@ -62,12 +62,12 @@ void https_connect(const struct manifest *manifest)
     }
 }
 
-/* The value of a header, up to the end of `head`; NULL if there is none. */
+/* The value of a header, up to the end of `head`; nullptr if there is none. */
 static const char *header(const char *head, const char *name)
 {
     AUTO_FREE char *start = format_text("\r\n%s:", name);
     const char *found = strcasestr(head, start);
-    return found ? found + strlen(start) + strspn(found + strlen(start), " ") : NULL;
+    return found ? found + strlen(start) + strspn(found + strlen(start), " ") : nullptr;
 }
 
 static void read_more(char *answer, size_t *size)
@@ -80,7 +80,7 @@ static void read_more(char *answer, size_t *size)
     *size += got;
 }
 
-static json_t *read_answer(void)
+static json_t *read_answer()
 {
     AUTO_FREE char *head = or_abort(calloc(1, MAX_ANSWER + 1));
     size_t size = 0;
@@ -90,13 +90,13 @@ static json_t *read_answer(void)
     *body = '\0';
     body += strlen("\r\n\r\n");
     const char *length = header(head, "Content-Length"), *cookie = header(head, "Set-Cookie");
-    while (length && size - (body - head) < strtoull(length, NULL, 10))
+    while (length && size - (body - head) < strtoull(length, nullptr, 10))
         read_more(head, &size);
     if (cookie) {
         free(broker.cookie);
         broker.cookie = format_text("Cookie: %.*s\r\n", (int)strcspn(cookie, ";\r"), cookie);
     }
-    json_t *answer = json_loads(body, 0, NULL);
+    json_t *answer = json_loads(body, 0, nullptr);
     const char *detail = json_string_value(json_object_get(answer, "detail"));
     if (!answer || strncmp(head, "HTTP/1.1 200", strlen("HTTP/1.1 200")) != 0)
         give_up("the broker refused: %s", detail ? detail : "it gave no reason");

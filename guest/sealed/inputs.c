@@ -20,7 +20,7 @@ static bool feed(int disk, const struct part *part, int pipe)
     }
     unsigned char digest[DIGEST_SIZE];
     char hex[HEX_DIGEST_SIZE] = "";
-    if (good && EVP_DigestFinal(hash, digest, NULL))
+    if (good && EVP_DigestFinal(hash, digest, nullptr))
         put_hex(hex, digest, sizeof digest);
     EVP_MD_CTX_free(hash);
     return strcmp(hex, part->digest) == 0;
@@ -33,10 +33,10 @@ void unpack_part(const struct manifest *manifest, size_t index, struct bytes key
     must(identity >= 0 && write_all(identity, key.data, key.size), "hand over a key");
     make_pipe(encrypted);
     make_pipe(plain);
-    const char *decrypt[] = {"/usr/bin/age", "--decrypt", "--identity=/proc/self/fd/3", NULL};
+    const char *decrypt[] = {"/usr/bin/age", "--decrypt", "--identity=/proc/self/fd/3", nullptr};
     /* With --ignore-zeros it reads to the end, so age gets to check its last chunk. */
     const char *extract[] = {"/usr/bin/tar",   "-xf", "-",    "--no-same-owner",
-                             "--ignore-zeros", "-C",  folder, NULL};
+                             "--ignore-zeros", "-C",  folder, nullptr};
     pid_t age = start_tool(decrypt, encrypted[0], plain[1], identity);
     pid_t tar = start_tool(extract, plain[0], -1, -1);
 

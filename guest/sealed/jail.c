@@ -38,7 +38,7 @@ static void show(const char *source, const char *name)
         make_folder(target, 0755);
     else
         put_file(target, "");
-    must(mount(source, target, NULL, MS_BIND | MS_REC, NULL) == 0, "show a file to the job");
+    must(mount(source, target, nullptr, MS_BIND | MS_REC, nullptr) == 0, "show a file to the job");
 }
 
 /* Our own folders hide those of the image. */
@@ -63,7 +63,7 @@ static void unlink_input(const char *name)
         unlink(link);
 }
 
-void jail_build(void)
+void jail_build()
 {
     static const char *const shown[][2] = {
         {"/proc", "proc"},
@@ -100,7 +100,7 @@ void jail_build(void)
     for_each_entry("scratch/input", link_input);
 }
 
-void jail_unlink_inputs(void)
+void jail_unlink_inputs()
 {
     for_each_entry("scratch/input", unlink_input);
 }

@@ -16,7 +16,7 @@
 
 #define SCRIPT "/job/script"
 /* Slurm's KillWait, 30 seconds by default, must also cover sending the results. */
-#define GRACE_MS 5000
+constexpr int GRACE_MS = 5000;
 
 static bool open_as(int fd, const char *path, int flags)
 {
@@ -59,17 +59,17 @@ static void set_environment(json_t *variables, const struct manifest *manifest, 
     setenv("SLURM_TEE_PROTECTION", emulated ? "emulated" : "sev-snp", 1);
 }
 
-static bool drop_rights(void)
+static bool drop_rights()
 {
     /* When memory runs out, the job goes first, and its results can still be sent. */
     return write_text("/proc/self/oom_score_adj", "1000") && setsid() > 0 && chroot("jail") == 0 &&
-           chdir("/work") == 0 && setgroups(0, NULL) == 0 && setgid(JOB_USER) == 0 &&
+           chdir("/work") == 0 && setgroups(0, nullptr) == 0 && setgid(JOB_USER) == 0 &&
            setuid(JOB_USER) == 0 && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
            setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}) == 0;
 }
 
-static _Noreturn void become_job(const json_t *settings, const struct manifest *manifest,
-                                 bool emulated)
+[[noreturn]] static void become_job(const json_t *settings, const struct manifest *manifest,
+                                    bool emulated)
 {
     const json_t *arguments = json_object_get(settings, "arguments");
     const char **argv = or_abort(calloc(json_array_size(arguments) + 2, sizeof *argv));
@@ -79,7 +79,7 @@ static _Noreturn void become_job(const json_t *settings, const struct manifest *
     set_environment(json_object_get(settings, "environment"), manifest, emulated);
     sigset_t none;
     sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
+    sigprocmask(SIG_SETMASK, &none, nullptr);
     signal(SIGPIPE, SIG_DFL);
     if (open_as(STDIN_FILENO, "/dev/null", O_RDONLY) &&
         open_as(STDOUT_FILENO, "scratch/out/stdout", O_WRONLY | O_CREAT | O_APPEND) &&
@@ -108,13 +108,13 @@ int job_run(const json_t *settings, const struct manifest *manifest, bool emulat
     sigset_t child_signal;
     sigemptyset(&child_signal);
     sigaddset(&child_signal, SIGCHLD);
-    sigprocmask(SIG_BLOCK, &child_signal, NULL);
+    sigprocmask(SIG_BLOCK, &child_signal, nullptr);
     AUTO_CLOSE int children = signalfd(-1, &child_signal, SFD_NONBLOCK | SFD_CLOEXEC);
     pid_t job = children < 0 ? -1 : fork();
     must(job >= 0, "start the job");
     if (job == 0)
         become_job(settings, manifest, emulated);
-    port_send(MESSAGE_RUNNING, NULL, 0);
+    port_send(MESSAGE_RUNNING, nullptr, 0);
 
     int status;
     for (int64_t kill_at = 0; !has_ended(job, children, &status);) {
@@ -128,7 +128,7 @@ int job_run(const json_t *settings, const struct manifest *manifest, bool emulat
     }
     watch_scratch();
     kill(-1, SIGKILL);
-    while (wait(NULL) > 0) {
+    while (wait(nullptr) > 0) {
     }
     return status;
 }

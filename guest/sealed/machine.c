@@ -14,11 +14,11 @@
 #include "guest/channel/scope.h"
 #include "guest/system/modules.h"
 
-#define MAX_OPEN_FILES (1024 * 1024)
-#define REPORT_IN_RESPONSE 32
+constexpr int MAX_OPEN_FILES = 1024 * 1024;
+constexpr int REPORT_IN_RESPONSE = 32;
 
 /* The kernel adds this device from the SEV status register, which the host can't falsify. */
-static bool has_secure_processor(void)
+static bool has_secure_processor()
 {
     return access("/sys/devices/platform/sev-guest", F_OK) == 0;
 }
@@ -38,11 +38,11 @@ void load_modules(const char *group)
 }
 
 /* There is one, and it appears a moment after its driver. The supervisor keeps the deadline. */
-static int open_port(void)
+static int open_port()
 {
     for (int fd = -1;; usleep(1000)) {
         glob_t ports;
-        if (glob("/dev/vport*p1", 0, NULL, &ports))
+        if (glob("/dev/vport*p1", 0, nullptr, &ports))
             continue;
         fd = open(ports.gl_pathv[0], O_RDWR | O_CLOEXEC);
         globfree(&ports);
@@ -51,11 +51,11 @@ static int open_port(void)
     }
 }
 
-void machine_start(void)
+void machine_start()
 {
-    must(mount("dev", "/dev", "devtmpfs", MS_NOSUID, NULL) == 0 &&
-             mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV, NULL) == 0 &&
-             mount("sys", "/sys", "sysfs", MS_NOSUID | MS_NODEV | MS_RDONLY, NULL) == 0,
+    must(mount("dev", "/dev", "devtmpfs", MS_NOSUID, nullptr) == 0 &&
+             mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV, nullptr) == 0 &&
+             mount("sys", "/sys", "sysfs", MS_NOSUID | MS_NODEV | MS_RDONLY, nullptr) == 0,
          "mount the kernel's folders");
     /* There is no console, so the standard descriptors may be closed. */
     for (int fd = 0; fd <= STDERR_FILENO; fd++)
@@ -75,7 +75,7 @@ bool machine_report(const unsigned char *report_data, unsigned char *report)
     if (!has_secure_processor())
         return false;
     struct snp_report_req request = {.vmpl = 0};
-    struct snp_report_resp response = {0};
+    struct snp_report_resp response = {};
     struct snp_guest_request_ioctl call = {
         .msg_version = 1, .req_data = (uintptr_t)&request, .resp_data = (uintptr_t)&response};
     memcpy(request.user_data, report_data, sizeof request.user_data);
@@ -89,7 +89,7 @@ bool machine_report(const unsigned char *report_data, unsigned char *report)
     return true;
 }
 
-json_t *machine_shape(void)
+json_t *machine_shape()
 {
     unsigned signature = 0, ignored[3];
     __get_cpuid(1, &signature, &ignored[0], &ignored[1], &ignored[2]);
@@ -97,7 +97,7 @@ json_t *machine_shape(void)
                      (json_int_t)signature);
 }
 
-void machine_lock(void)
+void machine_lock()
 {
     static const char *const settings[][2] = {
         {"/proc/sys/kernel/modules_disabled", "1"},

@@ -8,7 +8,7 @@
 
 #include "guest/channel/scope.h"
 
-int main(void)
+int main()
 {
     /* It kills all other processes when the job ends. */
     if (getpid() != 1) {
@@ -26,14 +26,14 @@ int main(void)
     disk_mount_verified(PART_IMAGE, &manifest.parts[PART_IMAGE], "image");
     disk_mount_scratch(manifest.part_count, manifest.disk_scratch, "scratch");
 
-    struct bytes keys[MAX_PARTS] = {0};
-    json_t *peers = fetch_keys(&manifest, keys, manifest.nodes > 1 ? network_make_key() : NULL);
+    struct bytes keys[MAX_PARTS] = {};
+    json_t *peers = fetch_keys(&manifest, keys, manifest.nodes > 1 ? network_make_key() : nullptr);
     if (peers)
         network_join(&manifest, peers);
     machine_lock();
 
     unpack_part(&manifest, PART_JOB, keys[PART_JOB], "scratch");
-    json_t *settings = json_load_file("scratch/job/settings.json", 0, NULL);
+    json_t *settings = json_load_file("scratch/job/settings.json", 0, nullptr);
     if (!settings)
         give_up("the bundle has no settings");
     attach_data(&manifest, keys, json_object_get(settings, "data"));

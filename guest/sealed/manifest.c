@@ -6,7 +6,7 @@
 
 #include "guest/channel/scope.h"
 
-#define FORMAT 1
+constexpr int FORMAT = 1;
 #define QUOTES "'''"
 #define MALFORMED "the manifest is malformed, or from a later release than the system image"
 
@@ -37,7 +37,7 @@ static void read_fields(struct manifest *manifest)
 {
     const char *start = strstr(manifest->text, QUOTES);
     json_t *fields =
-        start ? json_loads(start + strlen(QUOTES), JSON_DISABLE_EOF_CHECK, NULL) : NULL;
+        start ? json_loads(start + strlen(QUOTES), JSON_DISABLE_EOF_CHECK, nullptr) : nullptr;
     json_t *parts, *array;
     int format;
     if (json_unpack(fields, "{s:i, s:o, s:s, s:s, s:s, s:o, s:b, s:i}", "format", &format, "parts",
@@ -59,8 +59,8 @@ static void read_fields(struct manifest *manifest)
 
 void manifest_receive(struct manifest *manifest, const unsigned char *host_data)
 {
-    AUTO_FREE char *answer = port_ask(MESSAGE_START, NULL, 0).data;
-    if (json_unpack(json_loads(answer, 0, NULL), "{s:s, s:o, s?i, s?o, s?o}", "manifest",
+    AUTO_FREE char *answer = port_ask(MESSAGE_START, nullptr, 0).data;
+    if (json_unpack(json_loads(answer, 0, nullptr), "{s:s, s:o, s?i, s?o, s?o}", "manifest",
                     &manifest->text, "task", &manifest->task, "rank", &manifest->rank, "label",
                     &manifest->label, "endpoints", &manifest->endpoints))
         give_up("the host sent no manifest");

@@ -17,12 +17,12 @@
 #include "guest/system/interface.h"
 #include "guest/system/mesh.h"
 
-void network_loopback(void)
+void network_loopback()
 {
     must(interface_up("lo", INADDR_LOOPBACK, IN_CLASSA_NET), "set up the network");
 }
 
-json_t *network_make_key(void)
+json_t *network_make_key()
 {
     uint8_t key[KEY_SIZE];
     char hex[2 * KEY_SIZE + 1];
@@ -49,7 +49,7 @@ static void add_peer(size_t rank, const json_t *key, json_t *endpoint)
 }
 
 /* Leaves this process in a new namespace, with the tunnel. */
-static void take_tunnel_away(void)
+static void take_tunnel_away()
 {
     AUTO_CLOSE int outer = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
     struct {
@@ -66,7 +66,7 @@ static void take_tunnel_away(void)
          "give the job a network of its own");
     /* sysfs shows the devices of the namespace that mounted it. */
     must(umount("/sys") == 0 &&
-             mount("sys", "/sys", "sysfs", MS_NOSUID | MS_NODEV | MS_RDONLY, NULL) == 0,
+             mount("sys", "/sys", "sysfs", MS_NOSUID | MS_NODEV | MS_RDONLY, nullptr) == 0,
          "mount /sys");
 }
 

@@ -28,7 +28,7 @@ void port_send(enum message type, const void *data, size_t size)
         _exit(1);
 }
 
-static struct header read_header(void)
+static struct header read_header()
 {
     struct header header;
     if (!read_all(port, &header, sizeof header))
@@ -60,7 +60,7 @@ void port_wait(int other, int timeout_ms)
         give_up("the host sent an unexpected message");
 }
 
-bool port_stop_asked(void)
+bool port_stop_asked()
 {
     return stop_asked;
 }
@@ -76,7 +76,7 @@ void give_up(const char *format, ...)
     port_linger();
 }
 
-void port_linger(void)
+void port_linger()
 {
     for (char ignored[256]; read(port, ignored, sizeof ignored) > 0;) {
     }

@@ -5,12 +5,11 @@
  */
 #pragma once
 
-#include <stdbool.h>
 #include <stddef.h>
 
 #define SEALED_PORT "tee.sealed"
-#define MAX_MESSAGE ((size_t)1024 * 1024)
-#define MAX_PARTS 18 /* of a bundle, each a disk; as in manifest.py */
+constexpr size_t MAX_MESSAGE = 1024 * 1024;
+constexpr int MAX_PARTS = 18; /* of a bundle, each a disk; as in manifest.py */
 
 enum message {
     /* The guest sends these, and the host answers with the same type. */
@@ -42,9 +41,9 @@ void port_send(enum message type, const void *data, size_t size);
 struct bytes port_ask(enum message type, const void *data, size_t size);
 /* Waits until the host asks to stop, `other` can be read, or the time is up. */
 void port_wait(int other, int timeout_ms);
-bool port_stop_asked(void);
+bool port_stop_asked();
 
 /* Tells the host why, and ends. The text must hold nothing that was decrypted. */
-__attribute__((format(printf, 1, 2))) _Noreturn void give_up(const char *format, ...);
+[[noreturn, gnu::format(printf, 1, 2)]] void give_up(const char *format, ...);
 /* Stays until the host has read everything and hung up. */
-_Noreturn void port_linger(void);
+[[noreturn]] void port_linger();

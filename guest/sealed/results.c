@@ -12,8 +12,8 @@
 
 #include "guest/channel/scope.h"
 
-#define FORMAT 1
-#define LOG_TAIL ((off_t)1024 * 1024)
+constexpr int FORMAT = 1;
+constexpr off_t LOG_TAIL = 1024 * 1024;
 
 /* An archive on its way to the host. */
 struct parcel {
@@ -23,7 +23,7 @@ struct parcel {
     json_int_t size;
 };
 
-struct signer new_signer(void)
+struct signer new_signer()
 {
     struct signer signer = {.keys = new_key_pair("ES256")};
     json_auto_t *claim = json_pack("{sO}", "receipt-key", signer.keys.public);
@@ -31,7 +31,7 @@ struct signer new_signer(void)
     return signer;
 }
 
-/* Of the status, the logs in `folder`, and one more of its entries, unless that is NULL. */
+/* Of the status, the logs in `folder`, and one more of its entries, unless that is nullptr. */
 static struct parcel start_parcel(const char *recipient, const char *folder, const char *more)
 {
     int plain[2], encrypted[2];
@@ -40,8 +40,8 @@ static struct parcel start_parcel(const char *recipient, const char *folder, con
     const char *archive[] = {
         "/usr/bin/tar", "-cf-", "-b256", "--numeric-owner", "--hard-dereference",
         "status",       "-C",   folder,  "stdout",          "stderr",
-        more,           NULL};
-    const char *encrypt[] = {"/usr/bin/age", "--recipient", recipient, NULL};
+        more,           nullptr};
+    const char *encrypt[] = {"/usr/bin/age", "--recipient", recipient, nullptr};
     struct parcel parcel = {.source = encrypted[0], .hash = or_abort(EVP_MD_CTX_new())};
     parcel.tar = start_tool(archive, -1, plain[1], -1);
     parcel.age = start_tool(encrypt, plain[0], encrypted[1], -1);
@@ -71,7 +71,7 @@ static void finish_parcel(struct parcel *parcel, json_t *claims)
     unsigned char digest[DIGEST_SIZE];
     char hex[HEX_DIGEST_SIZE];
     close(parcel->source);
-    bool good = EVP_DigestFinal(parcel->hash, digest, NULL) && tool_succeeded(parcel->age) &&
+    bool good = EVP_DigestFinal(parcel->hash, digest, nullptr) && tool_succeeded(parcel->age) &&
                 tool_succeeded(parcel->tar);
     EVP_MD_CTX_free(parcel->hash);
     disk_check_scratch();
@@ -86,7 +86,7 @@ static void send_receipt(enum message type, const struct signer *signer, const j
 {
     const char *protection = signer->report.emulated ? "NOT PROTECTED" : "sev-snp";
     json_auto_t *signature = json_pack("{so}", "payload", jose_b64_enc_dump(claims));
-    if (!jose_jws_sig(NULL, signature, NULL, signer->keys.private))
+    if (!jose_jws_sig(nullptr, signature, nullptr, signer->keys.private))
         give_up("can't sign the receipt");
     json_auto_t *receipt =
         json_pack("{si ss so so sO sO}", "format", FORMAT, "protection", protection, "report",
@@ -114,7 +114,7 @@ static void send_logs(const char *recipient, const struct signer *signer, json_t
     make_folder("logs", 0700);
     copy_tail("scratch/out/stdout", "logs/stdout");
     copy_tail("scratch/out/stderr", "logs/stderr");
-    struct parcel logs = start_parcel(recipient, "logs", NULL);
+    struct parcel logs = start_parcel(recipient, "logs", nullptr);
     while (send_more(&logs, MESSAGE_LOGS)) {
     }
     json_auto_t *claims = or_abort(json_copy(of_results));

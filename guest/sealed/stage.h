@@ -20,10 +20,10 @@
 #include "guest/system/addresses.h"
 #include "port.h"
 
-#define JOB_USER 1000
-#define MAX_NODES 256
-#define DIGEST_SIZE 32
-#define HEX_DIGEST_SIZE (2 * DIGEST_SIZE + 1)
+constexpr int JOB_USER = 1000;
+constexpr int MAX_NODES = 256;
+constexpr int DIGEST_SIZE = 32;
+constexpr int HEX_DIGEST_SIZE = 2 * DIGEST_SIZE + 1;
 
 /* manifest.c */
 struct part {
@@ -55,9 +55,9 @@ struct manifest {
 void manifest_receive(struct manifest *manifest, const unsigned char *host_data);
 
 /* evidence.c */
-#define REPORT_SIZE 0x4a0
-#define REPORT_DATA_SIZE 64
-#define REPORT_HOST_DATA 0xc0
+constexpr int REPORT_SIZE = 0x4a0;
+constexpr int REPORT_DATA_SIZE = 64;
+constexpr int REPORT_HOST_DATA = 0xc0;
 
 struct report {
     unsigned char bytes[REPORT_SIZE];
@@ -93,9 +93,9 @@ void unpack_part(const struct manifest *manifest, size_t index, struct bytes key
 void attach_data(const struct manifest *manifest, const struct bytes *keys, const json_t *names);
 
 /* jail.c */
-void jail_build(void);
+void jail_build();
 /* Removes the links to the inputs from the work folder. */
-void jail_unlink_inputs(void);
+void jail_unlink_inputs();
 
 /* job.c: runs the script, and returns its wait status once no other process is left. */
 int job_run(const json_t *settings, const struct manifest *manifest, bool emulated);
@@ -103,12 +103,12 @@ int job_run(const json_t *settings, const struct manifest *manifest, bool emulat
 /* watch.c */
 #define SCRATCH_FAULT "a block of scratch was changed, or the node's disk is faulty"
 
-json_int_t scratch_size(void);
-bool scratch_is_full(void);
+json_int_t scratch_size();
+bool scratch_is_full();
 /* Notes a full scratch, and gives up on a faulty one. Returns how soon to call it again, in ms. */
-int watch_scratch(void);
-/* "memory" or "scratch" if the job ran out of it, or NULL. */
-const char *watch_shortage(void);
+int watch_scratch();
+/* "memory" or "scratch" if the job ran out of it, or nullptr. */
+const char *watch_shortage();
 /* Gives up if this record of /dev/kmsg may tell of a disk's fault. */
 void watch_kernel_record(const char *record);
 
@@ -118,7 +118,7 @@ struct signer {
     struct report report; /* vouches for the key */
 };
 
-struct signer new_signer(void);
+struct signer new_signer();
 void send_results(const struct manifest *manifest, const struct signer *signer, const json_t *peers,
                   int status);
 
@@ -133,20 +133,20 @@ bool tool_succeeded(pid_t tool);
 void make_pipe(int ends[2]);
 
 /* machine.c, disks.c and network.c: all that needs the guest's own kernel. */
-void machine_start(void);
+void machine_start();
 /* False if there is no secure processor. */
 bool machine_report(const unsigned char *report_data, unsigned char *report);
 /* What a verifier needs to compute the measurement. */
-json_t *machine_shape(void);
+json_t *machine_shape();
 /* From here on, nothing can ask for a report or load a module. */
-void machine_lock(void);
+void machine_lock();
 void load_modules(const char *group);
 int disk_open(size_t index);
 void disk_mount_verified(size_t index, const struct part *part, const char *folder);
 void disk_mount_scratch(size_t index, bool on_disk, const char *folder);
 /* Gives up if a block of scratch has been changed, or could not be read or written. */
-void disk_check_scratch(void);
-void network_loopback(void);
+void disk_check_scratch();
+void network_loopback();
 /* Returns the public half. */
-json_t *network_make_key(void);
+json_t *network_make_key();
 void network_join(const struct manifest *manifest, const json_t *keys);

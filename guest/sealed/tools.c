@@ -38,7 +38,7 @@ pid_t start_tool(const char *const *argv, int input, int output, int extra)
         for (size_t fd = 0; fd < COUNT_OF(sources); fd++)
             sources[fd] = sources[fd] < 0 ? nothing : sources[fd];
         place_fds(sources, COUNT_OF(sources));
-        execve(argv[0], (char *const *)argv, (char *[]){NULL});
+        execve(argv[0], (char *const *)argv, (char *[]){nullptr});
         _exit(127);
     }
     for (size_t fd = 0; fd < COUNT_OF(sources); fd++)

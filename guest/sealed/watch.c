@@ -10,35 +10,35 @@
 
 #include "guest/channel/scope.h"
 
-#define MIB ((uint64_t)1024 * 1024)
-#define FASTEST_FILL (4 * MIB) /* in a millisecond */
-#define SHORTEST_INTERVAL_MS 5
-#define LONGEST_INTERVAL_MS 250
+constexpr uint64_t MIB = 1024 * 1024;
+constexpr uint64_t FASTEST_FILL = 4 * MIB; /* in a millisecond */
+constexpr int SHORTEST_INTERVAL_MS = 5;
+constexpr int LONGEST_INTERVAL_MS = 250;
 #define OOM_KILLS "\noom_kill "
 
 static bool scratch_was_full;
 
-static struct statvfs scratch_room(void)
+static struct statvfs scratch_room()
 {
     struct statvfs room;
     must(statvfs("scratch", &room) == 0, "measure scratch");
     return room;
 }
 
-json_int_t scratch_size(void)
+json_int_t scratch_size()
 {
     struct statvfs room = scratch_room();
     return (json_int_t)room.f_blocks * (json_int_t)room.f_frsize;
 }
 
-bool scratch_is_full(void)
+bool scratch_is_full()
 {
     struct statvfs room = scratch_room();
     return room.f_bavail * room.f_frsize < MIB || !room.f_favail;
 }
 
 /* The kernel counts no ENOSPC, so look more often as room runs out. */
-int watch_scratch(void)
+int watch_scratch()
 {
     disk_check_scratch();
     scratch_was_full |= scratch_is_full();
@@ -49,7 +49,7 @@ int watch_scratch(void)
     return until_full < SHORTEST_INTERVAL_MS ? SHORTEST_INTERVAL_MS : (int)until_full;
 }
 
-static bool memory_ran_out(void)
+static bool memory_ran_out()
 {
     static char counters[32 * 1024];
     AUTO_CLOSE int fd = open("/proc/vmstat", O_RDONLY | O_CLOEXEC);
@@ -63,9 +63,9 @@ static bool memory_ran_out(void)
     return line[strlen(OOM_KILLS)] != '0';
 }
 
-const char *watch_shortage(void)
+const char *watch_shortage()
 {
-    return memory_ran_out() ? "memory" : scratch_was_full ? "scratch" : NULL;
+    return memory_ran_out() ? "memory" : scratch_was_full ? "scratch" : nullptr;
 }
 
 static bool has_any(const char *record, const char *const *phrases)
@@ -79,10 +79,10 @@ void watch_kernel_record(const char *record)
 {
     static const char *const faults[] = {
         "AEAD ERROR",           " error, dev ",         "I/O error",
-        "beyond end of device", "callbacks suppressed", NULL};
+        "beyond end of device", "callbacks suppressed", nullptr};
     /* What these hold back is of crashed programs, the OOM killer and packets; never of a disk. */
     static const char *const harmless[] = {
-        ";show_signal: ", ";show_signal_msg: ", ";oom_kill_process: ", ";net_ratelimit: ", NULL};
+        ";show_signal: ", ";show_signal_msg: ", ";oom_kill_process: ", ";net_ratelimit: ", nullptr};
     if (has_any(record, faults) && !has_any(record, harmless))
         give_up(SCRATCH_FAULT);
 }

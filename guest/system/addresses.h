@@ -8,5 +8,5 @@
 #define GUEST_ADDRESS GUEST_NETWORK ".15"
 
 /* The guests of a job on several nodes have the addresses from 198.19.0.1 on, and use this port. */
-#define MESH_FIRST_ADDRESS (198U << 24 | 19U << 16 | 1U)
-#define MESH_PORT 51820
+constexpr unsigned MESH_FIRST_ADDRESS = 198U << 24 | 19U << 16 | 1U;
+constexpr int MESH_PORT = 51820;

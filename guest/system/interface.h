@@ -1,7 +1,6 @@
 /* A guest's network devices. Addresses are in host order, and failures set errno. */
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
 
 #define CARD "eth0"

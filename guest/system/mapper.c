@@ -9,7 +9,7 @@
 
 #include "guest/channel/scope.h"
 
-#define SECTOR 512
+constexpr int SECTOR = 512;
 
 struct command {
     struct dm_ioctl head;
@@ -32,7 +32,7 @@ static bool send_command(unsigned long request, struct command *command, uint32_
 bool map_device(const char *type, uint64_t bytes, uint32_t flags, char *parameters, dev_t *device)
 {
     static int count;
-    struct command command = {0};
+    struct command command = {};
     bool created = send_command(DM_DEV_CREATE, &command, 0, ++count);
     *device = command.head.dev;
     command.target = (struct dm_target_spec){.length = bytes / SECTOR};

@@ -1,7 +1,6 @@
 /* Device-mapper, without its library. */
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 

@@ -9,7 +9,7 @@
 #include "guest/channel/scope.h"
 
 /* Fewer, larger packets. The network card below cuts them up, and the host joins them again. */
-#define MTU 8920
+constexpr int MTU = 8920;
 
 /* Netlink by hand, since distributions ship no library for it that can be linked statically. */
 union message {
@@ -29,7 +29,7 @@ static void *extend(union message *message, size_t size)
 {
     void *place = message->bytes + message->head.nlmsg_len;
     message->head.nlmsg_len += NLA_ALIGN(size);
-    return place;
+    return memset(place, 0, NLA_ALIGN(size));
 }
 
 static struct nlattr *put(union message *message, uint16_t type, const void *value, size_t size)
@@ -71,7 +71,7 @@ static bool ask_kernel(int bus, union message *message, const struct wanted *wan
     bool done = send(fd, message, message->head.nlmsg_len, 0) > 0 &&
                 recv(fd, message, sizeof *message, 0) > 0;
     if (done && message->head.nlmsg_type == NLMSG_ERROR) {
-        errno = -((const struct nlmsgerr *)NLMSG_DATA(&message->head))->error;
+        errno = -((const struct nlmsgerr *)(message->bytes + NLMSG_HDRLEN))->error;
         done = errno == 0 && !wanted;
     } else if (done && wanted) {
         done = find(message, wanted);
@@ -89,16 +89,16 @@ static void begin(union message *message, uint16_t family, uint8_t command)
         put(message, WGDEVICE_A_IFNAME, MESH_DEVICE, sizeof MESH_DEVICE);
 }
 
-static bool add_device(void)
+static bool add_device()
 {
     union message message = {.head = {NLMSG_HDRLEN, RTM_NEWLINK, NLM_F_CREATE | NLM_F_EXCL, 0, 0}};
-    *(struct ifinfomsg *)extend(&message, sizeof(struct ifinfomsg)) = (struct ifinfomsg){0};
+    extend(&message, sizeof(struct ifinfomsg));
     put(&message, IFLA_IFNAME, MESH_DEVICE, sizeof MESH_DEVICE);
     put(&message, IFLA_MTU, &(uint32_t){MTU}, sizeof(uint32_t));
     struct nlattr *info = open_nest(&message, IFLA_LINKINFO);
     put(&message, IFLA_INFO_KIND, WG_GENL_NAME, sizeof WG_GENL_NAME);
     close_nest(&message, info);
-    if (!ask_kernel(NETLINK_ROUTE, &message, NULL))
+    if (!ask_kernel(NETLINK_ROUTE, &message, nullptr))
         return false;
     begin(&message, GENL_ID_CTRL, CTRL_CMD_GETFAMILY);
     put(&message, CTRL_ATTR_FAMILY_NAME, WG_GENL_NAME, sizeof WG_GENL_NAME);
@@ -116,7 +116,7 @@ bool mesh_create(uint16_t port, uint8_t public_key[KEY_SIZE])
     put(&message, WGDEVICE_A_PRIVATE_KEY, secret, sizeof secret);
     put(&message, WGDEVICE_A_LISTEN_PORT, &port, sizeof port);
     explicit_bzero(secret, sizeof secret);
-    if (!ask_kernel(NETLINK_GENERIC, &message, NULL))
+    if (!ask_kernel(NETLINK_GENERIC, &message, nullptr))
         return false;
     begin(&message, wireguard_family, WG_CMD_GET_DEVICE);
     message.head.nlmsg_flags = NLM_F_DUMP;
@@ -140,5 +140,5 @@ bool mesh_add_peer(const struct peer *peer)
     put(&message, WGALLOWEDIP_A_CIDR_MASK, &(uint8_t){32}, sizeof(uint8_t));
     for (size_t i = 0; i < COUNT_OF(nests); i++)
         close_nest(&message, nests[i]);
-    return ask_kernel(NETLINK_GENERIC, &message, NULL);
+    return ask_kernel(NETLINK_GENERIC, &message, nullptr);
 }

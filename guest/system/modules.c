@@ -10,9 +10,9 @@
 char *insert_modules(const char *pattern)
 {
     glob_t modules;
-    if (glob(pattern, 0, NULL, &modules))
-        return NULL;
-    char *failure = NULL;
+    if (glob(pattern, 0, nullptr, &modules))
+        return nullptr;
+    char *failure = nullptr;
     for (size_t i = 0; !failure && i < modules.gl_pathc; i++) {
         AUTO_CLOSE int fd = open(modules.gl_pathv[i], O_RDONLY | O_CLOEXEC);
         /* ENODEV: code for hardware that this guest lacks. EEXIST: two groups need it. */

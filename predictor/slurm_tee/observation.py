@@ -1,6 +1,6 @@
 """What one run of one job on one node left behind. The node's epilog writes it as JSON."""
 
-from typing import Annotated, Generic, Literal, TypeVar
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -19,14 +19,12 @@ Text = Annotated[str, Field(max_length=1024)]
 Token = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:-]{1,64}$")]
 Digits = Annotated[str, Field(pattern=r"^[0-9]{1,19}$")]
 
-T = TypeVar("T")
-
 
 class Record(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid", frozen=True)
 
 
-class Measured(Record, Generic[T]):
+class Measured[T](Record):
     """A figure and where it came from. What was not measured is None instead."""
 
     value: T

@@ -6,12 +6,12 @@
 #include "figures.h"
 
 /* A guest can report any number. Sums of two of these still fit an observation. */
-#define MAX_FACT ((uint64_t)1 << 58)
+constexpr uint64_t MAX_FACT = (uint64_t)1 << 58;
 
 static bool fact(const struct run *run, const char *group, const char *key, uint64_t *value)
 {
-    *value = MIN(g_key_file_get_uint64(run->facts, group, key, NULL), MAX_FACT);
-    return g_key_file_has_key(run->facts, group, key, NULL);
+    *value = MIN(g_key_file_get_uint64(run->facts, group, key, nullptr), MAX_FACT);
+    return g_key_file_has_key(run->facts, group, key, nullptr);
 }
 
 /* When the supervisor noted that, in Unix time, or 0. */
@@ -71,12 +71,12 @@ static void drop_partial_counts(const struct run *run)
                                           "enclave.epc_faults"};
     int64_t start_us =
         run->kind == GUEST ? moment_us(run, "hypervisor", "running_ms") : run->tally.first_start_us;
-    int64_t since_us = g_key_file_get_int64(run->figures, NOTES, "counting_since_us", NULL);
-    int64_t until_us = g_key_file_get_int64(run->figures, NOTES, "counted_until_us", NULL);
+    int64_t since_us = g_key_file_get_int64(run->figures, NOTES, "counting_since_us", nullptr);
+    int64_t until_us = g_key_file_get_int64(run->figures, NOTES, "counted_until_us", nullptr);
     if ((!start_us || since_us <= start_us) && until_us >= run->tally.last_exit_us)
         return;
     for (size_t i = 0; i < G_N_ELEMENTS(counted); i++)
-        g_key_file_remove_group(run->figures, counted[i], NULL);
+        g_key_file_remove_group(run->figures, counted[i], nullptr);
 }
 
 /* These are exact for tasks that were waited for, where samples can miss the end. */
@@ -129,7 +129,7 @@ const char *conclude_outcome(const struct run *run)
         return "refused";
     if (!tally->last_exit_us)
         return "unknown";
-    if (g_key_file_get_boolean(run->figures, NOTES, "out_of_memory", NULL) ||
+    if (g_key_file_get_boolean(run->figures, NOTES, "out_of_memory", nullptr) ||
         (fact(run, "guest", "oom_kills", &kills) && kills > 0))
         return "out_of_memory";
     if (WIFSIGNALED(tally->status) || tally->interrupted)

@@ -7,7 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define MAX_CPUS 8192
+constexpr int MAX_CPUS = 8192;
 
 /* The kernel filters by cgroup only for events that are each on one CPU. */
 struct counter {
@@ -20,7 +20,7 @@ static struct counter *abandon(struct counter *counter, const char *what, GError
     g_set_error(error, G_FILE_ERROR, g_file_error_from_errno(errno), "can't count %s: %s", what,
                 g_strerror(errno));
     counter_free(counter);
-    return NULL;
+    return nullptr;
 }
 
 static struct counter *open_counter(struct perf_event_attr *attr, int cgroup, const char *filter,
@@ -28,7 +28,7 @@ static struct counter *open_counter(struct perf_event_attr *attr, int cgroup, co
 {
     cpu_set_t cpus[MAX_CPUS / CPU_SETSIZE];
     if (sched_getaffinity(0, sizeof cpus, cpus))
-        return abandon(NULL, what, error);
+        return abandon(nullptr, what, error);
     struct counter *counter =
         g_malloc0(sizeof *counter + CPU_COUNT_S(sizeof cpus, cpus) * sizeof(int));
     attr->size = sizeof *attr;
@@ -50,30 +50,30 @@ static struct counter *open_counter(struct perf_event_attr *attr, int cgroup, co
 
 static gboolean read_id(const char *path, uint64_t *id, GError **error)
 {
-    g_autofree char *text = NULL;
-    return g_file_get_contents(path, &text, NULL, error) &&
+    g_autofree char *text = nullptr;
+    return g_file_get_contents(path, &text, nullptr, error) &&
            g_ascii_string_to_unsigned(g_strchomp(text), 10, 0, G_MAXUINT32, id, error);
 }
 
 struct counter *counter_of_tracepoint(const char *sys, int cgroup, const char *event,
                                       const char *filter, GError **error)
 {
-    g_autofree char *path = g_build_filename(sys, "kernel/tracing/events", event, "id", NULL);
+    g_autofree char *path = g_build_filename(sys, "kernel/tracing/events", event, "id", nullptr);
     uint64_t id;
     if (!read_id(path, &id, error))
-        return NULL;
+        return nullptr;
     struct perf_event_attr attr = {.type = PERF_TYPE_TRACEPOINT, .config = id};
     return open_counter(&attr, cgroup, filter, event, error);
 }
 
 struct counter *counter_of_calls(const char *sys, int cgroup, const char *symbol, GError **error)
 {
-    g_autofree char *path = g_build_filename(sys, "bus/event_source/devices/kprobe/type", NULL);
+    g_autofree char *path = g_build_filename(sys, "bus/event_source/devices/kprobe/type", nullptr);
     uint64_t type;
     if (!read_id(path, &type, error))
-        return NULL;
+        return nullptr;
     struct perf_event_attr attr = {.type = (uint32_t)type, .kprobe_func = (uintptr_t)symbol};
-    return open_counter(&attr, cgroup, NULL, symbol, error);
+    return open_counter(&attr, cgroup, nullptr, symbol, error);
 }
 
 uint64_t counter_read(const struct counter *counter)

@@ -8,12 +8,12 @@
 
 void epc_open(struct epc_faults *faults, const char *sys, int cgroup, const char *symbol)
 {
-    *faults = (struct epc_faults){0};
-    g_autofree char *driver = g_build_filename(sys, "module/isgx", NULL);
+    *faults = (struct epc_faults){};
+    g_autofree char *driver = g_build_filename(sys, "module/isgx", nullptr);
     uint64_t count;
     /* With that driver loaded, the kernel's own may exist but sees no faults. */
     if (!g_file_test(driver, G_FILE_TEST_EXISTS)) {
-        faults->reloads = counter_of_calls(sys, cgroup, symbol, NULL);
+        faults->reloads = counter_of_calls(sys, cgroup, symbol, nullptr);
     } else if (number_of(driver, "parameters/" DRIVER_COUNTER, "", &count)) {
         faults->driver = g_steal_pointer(&driver);
         faults->driver_last = (uint32_t)count;

@@ -16,8 +16,8 @@ void figure_set(GKeyFile *figures, const char *name, uint64_t value, const char 
 
 bool figure_get(GKeyFile *figures, const char *name, uint64_t *value)
 {
-    *value = g_key_file_get_uint64(figures, name, FIGURE_VALUE, NULL);
-    return g_key_file_has_key(figures, name, FIGURE_VALUE, NULL);
+    *value = g_key_file_get_uint64(figures, name, FIGURE_VALUE, nullptr);
+    return g_key_file_has_key(figures, name, FIGURE_VALUE, nullptr);
 }
 
 void figure_raise(GKeyFile *figures, const char *name, uint64_t value, const char *source)
@@ -44,9 +44,9 @@ bool number_in(const char *text, const char *key, uint64_t *value)
 
 char *text_of(const char *folder, const char *name)
 {
-    g_autofree char *path = g_build_filename(folder, name, NULL);
-    char *text = NULL;
-    g_file_get_contents(path, &text, NULL, NULL);
+    g_autofree char *path = g_build_filename(folder, name, nullptr);
+    char *text = nullptr;
+    g_file_get_contents(path, &text, nullptr, nullptr);
     return text;
 }
 

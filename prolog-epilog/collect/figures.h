@@ -6,7 +6,6 @@
 #pragma once
 
 #include <glib.h>
-#include <stdbool.h>
 #include <stdint.h>
 
 #define FIGURE_SOURCE "source"
@@ -23,6 +22,6 @@ bool figure_get(GKeyFile *figures, const char *name, uint64_t *value);
 
 /* The number after `key` at the start of a line, as in memory.stat. An empty key is the first. */
 bool number_in(const char *text, const char *key, uint64_t *value);
-/* A file's text, or NULL. */
+/* A file's text, or nullptr. */
 char *text_of(const char *folder, const char *name);
 bool number_of(const char *folder, const char *name, const char *key, uint64_t *value);

@@ -11,7 +11,7 @@
 static GKeyFile *load(const struct job *job, const char *name)
 {
     GKeyFile *file = g_key_file_new();
-    g_key_file_load_from_file(file, job_path(job, name), 0, NULL);
+    g_key_file_load_from_file(file, job_path(job, name), 0, nullptr);
     return file;
 }
 
@@ -25,8 +25,8 @@ bool finish_job(const struct job *job, GError **error)
                       .figures = figures,
                       .facts = facts,
                       .unsupervised = access(job_path(job, JOB_FAILURE), F_OK) == 0,
-                      .slurm_status = status ? (int)g_ascii_strtoll(status, NULL, 10) : 0};
-    g_autofree char *problem = g_key_file_get_string(figures, NOTES, "problem", NULL);
+                      .slurm_status = status ? (int)g_ascii_strtoll(status, nullptr, 10) : 0};
+    g_autofree char *problem = g_key_file_get_string(figures, NOTES, "problem", nullptr);
     if (problem)
         g_printerr("tee: job %s's observation is incomplete: %s\n", job->id, problem);
 

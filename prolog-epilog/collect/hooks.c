@@ -12,7 +12,7 @@
 
 #define COLLECT TEE_LIBEXECDIR "/collect"
 #define CGROUPS "/sys/fs/cgroup"
-#define PATIENCE_MS 3000
+constexpr int PATIENCE_MS = 3000;
 
 static void await_hangup(int fd)
 {
@@ -23,30 +23,31 @@ static void await_hangup(int fd)
 /* Returns a pipe that the program closes when it need no longer be waited for. */
 static int spawn(const struct job *job, const char *verb, int input, GSpawnFlags flags)
 {
-    const char *argv[] = {COLLECT, verb, job->id, NULL};
-    g_autoptr(GError) error = NULL;
+    const char *argv[] = {COLLECT, verb, job->id, nullptr};
+    g_autoptr(GError) error = nullptr;
     int output = -1;
     /* Without these, GLib forks twice and goes through every descriptor. */
     flags |= G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_LEAVE_DESCRIPTORS_OPEN | G_SPAWN_CLOEXEC_PIPES;
-    if (!g_spawn_async_with_pipes_and_fds(NULL, argv, NULL, flags, NULL, NULL, input, -1, -1, NULL,
-                                          NULL, 0, NULL, NULL, &output, NULL, &error))
+    if (!g_spawn_async_with_pipes_and_fds(nullptr, argv, nullptr, flags, nullptr, nullptr, input,
+                                          -1, -1, nullptr, nullptr, 0, nullptr, nullptr, &output,
+                                          nullptr, &error))
         g_printerr("tee: %s\n", error->message);
     return output;
 }
 
 /* This process's cgroup in the hierarchy that has the perf_event controller, under cgroup v1. */
-static char *own_perf_cgroup(void)
+static char *own_perf_cgroup()
 {
     bool mounted = access(CGROUPS "/perf_event/tasks", F_OK) == 0;
-    g_autofree char *membership = NULL;
-    g_autoptr(GMatchInfo) match = NULL;
+    g_autofree char *membership = nullptr;
+    g_autoptr(GMatchInfo) match = nullptr;
     g_autoptr(GRegex) line =
-        g_regex_new(mounted ? ":perf_event:(.*)" : "^0::(.*)", G_REGEX_MULTILINE, 0, NULL);
-    if (!g_file_get_contents("/proc/self/cgroup", &membership, NULL, NULL) ||
+        g_regex_new(mounted ? ":perf_event:(.*)" : "^0::(.*)", G_REGEX_MULTILINE, 0, nullptr);
+    if (!g_file_get_contents("/proc/self/cgroup", &membership, nullptr, nullptr) ||
         !g_regex_match(line, membership, 0, &match))
-        return NULL;
+        return nullptr;
     g_autofree char *path = g_match_info_fetch(match, 1);
-    return g_build_filename(CGROUPS, mounted ? "perf_event" : "unified", path, NULL);
+    return g_build_filename(CGROUPS, mounted ? "perf_event" : "unified", path, nullptr);
 }
 
 /* Under cgroup v1 Slurm makes no cgroup that events can be counted by, so we copy v2's layout. */
@@ -56,12 +57,13 @@ static void make_perf_cgroup(struct job *job)
     if (!parent)
         return;
     g_autofree char *folder = g_strdup_printf("%s/tee_%d_job_%s", parent, getpid(), job->id);
-    g_autofree char *own = g_build_filename(folder, "tee", NULL);
-    g_autofree char *listed = g_key_file_get_value(job->record, "job", "cgroups", NULL);
-    g_autofree char *longer = g_strconcat(listed, own, ";", NULL);
+    g_autofree char *own = g_build_filename(folder, "tee", nullptr);
+    g_autofree char *listed = g_key_file_get_value(job->record, "job", "cgroups", nullptr);
+    g_autofree char *longer = g_strconcat(listed, own, ";", nullptr);
     g_key_file_set_value(job->record, "job", "cgroups", longer);
-    if (job_save(job, NULL) && mkdir(folder, 0755) == 0 &&
-        cgroup_enter((char *[]){own, NULL}, NULL) && symlink(folder, job_path(job, JOB_COUNTED)))
+    if (job_save(job, nullptr) && mkdir(folder, 0755) == 0 &&
+        cgroup_enter((char *[]){own, nullptr}, nullptr) &&
+        symlink(folder, job_path(job, JOB_COUNTED)))
         g_printerr("tee: can't link to %s: %s\n", folder, g_strerror(errno));
 }
 

@@ -6,7 +6,7 @@
 
 enum kind kind_of(const struct job *job)
 {
-    const struct backend *backend = backend_of(job, NULL);
+    const struct backend *backend = backend_of(job, nullptr);
     if (!backend || !backend->kind)
         return NATIVE;
     return backend->has_enclaves ? ENCLAVE : GUEST;

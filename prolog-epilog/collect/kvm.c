@@ -11,10 +11,10 @@
 static const struct {
     const char *name, *exit, *vmgexit;
 } reasons[] = {
-    {"pause", "exit_reason == 0x77", NULL},
-    {"hlt", "exit_reason == 0x78 || exit_reason == 0xa6", NULL},
+    {"pause", "exit_reason == 0x77", nullptr},
+    {"hlt", "exit_reason == 0x78 || exit_reason == 0xa6", nullptr},
     {"npf", "exit_reason == 0x400", "exit_reason == 0x80000001 || exit_reason == 0x80000002"},
-    {"interrupt", "exit_reason == 0x60 || exit_reason == 0x64", NULL},
+    {"interrupt", "exit_reason == 0x60 || exit_reason == 0x64", nullptr},
     {"msr", "exit_reason == 0x7c", "exit_reason == 0x7c"},
     {"io", "exit_reason == 0x7b", "exit_reason == 0x7b"},
     {"cpuid", "exit_reason == 0x72", "exit_reason == 0x72"},
@@ -29,16 +29,17 @@ struct exits {
 
 struct exits *exits_open(const char *sys, int cgroup, bool amd, GError **error)
 {
-    struct counter *total = counter_of_tracepoint(sys, cgroup, EXIT, NULL, error);
+    struct counter *total = counter_of_tracepoint(sys, cgroup, EXIT, nullptr, error);
     if (!total)
-        return NULL;
+        return nullptr;
     struct exits *exits = g_new0(struct exits, 1);
     exits->total = total;
     for (size_t i = 0; amd && i < G_N_ELEMENTS(reasons); i++) {
-        exits->by_reason[i].exit = counter_of_tracepoint(sys, cgroup, EXIT, reasons[i].exit, NULL);
+        exits->by_reason[i].exit =
+            counter_of_tracepoint(sys, cgroup, EXIT, reasons[i].exit, nullptr);
         if (reasons[i].vmgexit)
             exits->by_reason[i].vmgexit =
-                counter_of_tracepoint(sys, cgroup, VMGEXIT, reasons[i].vmgexit, NULL);
+                counter_of_tracepoint(sys, cgroup, VMGEXIT, reasons[i].vmgexit, nullptr);
     }
     return exits;
 }

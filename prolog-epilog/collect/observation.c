@@ -8,15 +8,15 @@
 #include "prolog-epilog/sealed/sealed.h"
 #include "prolog-epilog/sev/shape.h"
 
-#define FORMAT 1
-#define MAX_TEXT 1024
-#define MIB ((uint64_t)1024 * 1024)
+constexpr int FORMAT = 1;
+constexpr int MAX_TEXT = 1024;
+constexpr uint64_t MIB = 1024 * 1024;
 
 char *observation_id(const struct job *job)
 {
     g_autofree char *run =
         g_strjoin("\n", job_text(job, "job", "cluster"), job_text(job, "job", "node"), job->id,
-                  job_text(job, "job", "started_us"), NULL);
+                  job_text(job, "job", "started_us"), nullptr);
     g_autofree char *hex = g_compute_checksum_for_string(G_CHECKSUM_SHA256, run, -1);
     return g_strdup_printf("%.8s-%.4s-8%.3s-8%.3s-%.12s", hex, hex + 8, hex + 12, hex + 15,
                            hex + 18);
@@ -55,7 +55,7 @@ static void set_seconds(JsonObject *object, const char *name, uint64_t microseco
 static uint64_t own_memory_mib(const struct job *job, enum kind kind)
 {
     struct memory_split split = {.job_mib = job_number(job, "job", "memory_mib")};
-    if (kind == GUEST && !job_memory(job, &split, NULL))
+    if (kind == GUEST && !job_memory(job, &split, nullptr))
         return 0;
     return split.job_mib;
 }
@@ -77,7 +77,7 @@ static void describe_job(JsonObject *out, const struct job *job, const struct ru
     set_text(out, "name", step->name);
     set_text(out, "workload", *workload ? workload : step->name);
     set_known(out, "nodes", job_number(job, "job", "nodes"));
-    set_known(out, "cpus", g_key_file_get_uint64(run->figures, NOTES, "cpus", NULL));
+    set_known(out, "cpus", g_key_file_get_uint64(run->figures, NOTES, "cpus", nullptr));
     set_known(out, "memory_bytes", own_memory_mib(job, run->kind) * MIB);
     set_seconds(out, "started_at", job_number(job, "job", "started_us"));
     set_seconds(out, "ended_at", g_get_real_time());
@@ -86,7 +86,7 @@ static void describe_job(JsonObject *out, const struct job *job, const struct ru
 /* From the first CPU only: the kernel takes a while to describe hundreds. */
 static void set_cpu_model(JsonObject *out, const char *root)
 {
-    g_autofree char *path = g_build_filename(root, "proc/cpuinfo", NULL);
+    g_autofree char *path = g_build_filename(root, "proc/cpuinfo", nullptr);
     FILE *cpus = fopen(path, "re");
     if (!cpus)
         return;
@@ -106,9 +106,9 @@ static void describe_platform(JsonObject *out, const struct job *job, const stru
     json_object_set_boolean_member(out, "emulated", job_is_emulated(job));
     json_object_set_boolean_member(out, "sealed", run->kind == GUEST && is_sealed(job));
     set_cpu_model(out, root);
-    set_known(out, "numa_nodes", g_key_file_get_uint64(run->figures, NOTES, "numa_nodes", NULL));
+    set_known(out, "numa_nodes", g_key_file_get_uint64(run->figures, NOTES, "numa_nodes", nullptr));
     if (run->kind == ENCLAVE) {
-        uint64_t present = g_key_file_get_uint64(run->facts, "container", "epc_bytes", NULL);
+        uint64_t present = g_key_file_get_uint64(run->facts, "container", "epc_bytes", nullptr);
         set_known(out, "epc_bytes", present ? present : job_number(job, "partition", "epc") * MIB);
     }
 }
@@ -116,8 +116,8 @@ static void describe_platform(JsonObject *out, const struct job *job, const stru
 static void add_figure(JsonObject *top, GKeyFile *figures, const char *group)
 {
     g_auto(GStrv) path = g_strsplit(group, ".", 2);
-    g_auto(GStrv) keys = g_key_file_get_keys(figures, group, NULL, NULL);
-    g_autofree char *source = g_key_file_get_string(figures, group, FIGURE_SOURCE, NULL);
+    g_auto(GStrv) keys = g_key_file_get_keys(figures, group, nullptr, nullptr);
+    g_autofree char *source = g_key_file_get_string(figures, group, FIGURE_SOURCE, nullptr);
     JsonObject *figure = member(member(top, path[0]), path[1]);
     set_text(figure, FIGURE_SOURCE, source);
     for (char **key = keys; *key; key++) {
@@ -125,7 +125,7 @@ static void add_figure(JsonObject *top, GKeyFile *figures, const char *group)
             continue;
         JsonObject *holder = strcmp(*key, FIGURE_VALUE) ? member(figure, FIGURE_VALUE) : figure;
         (g_str_has_suffix(group, "_seconds") ? set_seconds : set_count)(
-            holder, *key, g_key_file_get_uint64(figures, group, *key, NULL));
+            holder, *key, g_key_file_get_uint64(figures, group, *key, nullptr));
     }
 }
 
@@ -138,7 +138,7 @@ char *observation_json(const struct job *job, const struct run *run, const char 
     describe_job(member(top, "job"), job, run);
     describe_platform(member(top, "platform"), job, run, root);
     set_text(top, "outcome", conclude_outcome(run));
-    g_autofree char *policy = g_key_file_get_string(run->figures, NOTES, "numa_policy", NULL);
+    g_autofree char *policy = g_key_file_get_string(run->figures, NOTES, "numa_policy", nullptr);
     if (run->kind == GUEST && policy)
         set_text(member(top, "guest"), "numa_policy", policy);
     else if (run->kind == GUEST)
@@ -147,7 +147,7 @@ char *observation_json(const struct job *job, const struct run *run, const char 
         member(top, "enclave");
     else if (*job_text(job, "options", "tee-profile"))
         member(top, "profile");
-    g_auto(GStrv) groups = g_key_file_get_groups(run->figures, NULL);
+    g_auto(GStrv) groups = g_key_file_get_groups(run->figures, nullptr);
     for (char **group = groups; *group; group++)
         if (strcmp(*group, NOTES) != 0)
             add_figure(top, run->figures, *group);

@@ -8,10 +8,10 @@
 #include "usage.h"
 
 #define FIGURE "guest.numa_bytes"
-#define MAX_NODES 1024
+constexpr int MAX_NODES = 1024;
 /* QEMU's own memory is in the sample too. */
-#define TOLERATED_MIB 96
-#define TOLERATED_PERCENT 10
+constexpr int TOLERATED_MIB = 96;
+constexpr int TOLERATED_PERCENT = 10;
 
 struct placement {
     const char *source;
@@ -26,7 +26,7 @@ static void add_line(struct placement *placement, const char *line, uint64_t uni
         uint64_t node = g_ascii_strtoull(at + 2, &end, 10);
         if (*end != '=' || end == at + 2 || node >= MAX_NODES)
             continue;
-        uint64_t bytes = g_ascii_strtoull(end + 1, NULL, 10) * unit;
+        uint64_t bytes = g_ascii_strtoull(end + 1, nullptr, 10) * unit;
         placement->bytes[node] += bytes;
         placement->total += bytes;
     }
@@ -43,7 +43,7 @@ static char *find_qemu(const char *cgroup, const char *proc)
         if (name && g_str_has_prefix(name, "qemu"))
             return g_steal_pointer(&folder);
     }
-    return NULL;
+    return nullptr;
 }
 
 static void add_mapped(struct placement *placement, const char *qemu)
@@ -55,7 +55,7 @@ static void add_mapped(struct placement *placement, const char *qemu)
         bool is_library =
             strstr(line, " file=") && !strstr(line, " file=/memfd:") && !strstr(line, " huge ");
         if (size && !is_library)
-            add_line(placement, line, g_ascii_strtoull(strchr(size, '=') + 1, NULL, 10) * 1024);
+            add_line(placement, line, g_ascii_strtoull(strchr(size, '=') + 1, nullptr, 10) * 1024);
     }
 }
 
@@ -89,10 +89,10 @@ void placement_sample(const char *cgroup, const char *proc, const GArray *nodes,
     add_mapped(&mapped, qemu);
     add_private(&private, cgroup);
     const struct placement *best = private.total > mapped.total ? &private : &mapped;
-    if (best->total <= g_key_file_get_uint64(figures, NOTES, "placed_bytes", NULL))
+    if (best->total <= g_key_file_get_uint64(figures, NOTES, "placed_bytes", nullptr))
         return;
     g_key_file_set_uint64(figures, NOTES, "placed_bytes", best->total);
-    g_key_file_remove_group(figures, FIGURE, NULL);
+    g_key_file_remove_group(figures, FIGURE, nullptr);
     for (unsigned node = 0; node < MAX_NODES; node++) {
         if (best->bytes[node] == 0 && !is_listed(nodes, node))
             continue;
@@ -106,11 +106,11 @@ char *placement_warning(GKeyFile *figures, const struct layout *layout, uint64_t
     uint64_t mib[MAX_NUMA_NODES];
     for (unsigned node = 0; node < MAX_NUMA_NODES; node++) {
         g_autofree char *name = g_strdup_printf("%u", node);
-        mib[node] = g_key_file_get_uint64(figures, FIGURE, name, NULL) >> 20;
+        mib[node] = g_key_file_get_uint64(figures, FIGURE, name, nullptr) >> 20;
     }
     uint64_t misplaced = layout_misplaced_mib(layout, mib);
     if (misplaced <= TOLERATED_MIB + guest_mib * TOLERATED_PERCENT / 100)
-        return NULL;
+        return nullptr;
     return g_strdup_printf("tee: %" PRIu64 " of the guest's %" PRIu64 " MiB are not on the NUMA "
                            "nodes that --tee-numa=%s gives them, so the job may run slowly; those "
                            "nodes may be short of free memory\n",

@@ -8,5 +8,6 @@
  * the guest should use. The sample with the most memory stays.
  */
 void placement_sample(const char *cgroup, const char *proc, const GArray *nodes, GKeyFile *figures);
-/* A line for the user if much of the sampled memory is not where it should be; otherwise NULL. */
+/* A line for the user if much of the sampled memory is not where it should be; otherwise nullptr.
+ */
 char *placement_warning(GKeyFile *figures, const struct layout *layout, uint64_t guest_mib);

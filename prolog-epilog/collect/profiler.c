@@ -9,10 +9,10 @@
 #include "guest/channel/scope.h"
 
 #define SOURCE "referenced_bits"
-#define MAX_OUTPUT 4096
-#define MAX_SIZES 64
-#define PATIENCE_MS 2000
-#define MAX_OVERHEAD_SECONDS 1e9
+constexpr int MAX_OUTPUT = 4096;
+constexpr int MAX_SIZES = 64;
+constexpr int PATIENCE_MS = 2000;
+constexpr double MAX_OVERHEAD_SECONDS = 1e9;
 
 struct identity {
     uid_t uid;
@@ -22,7 +22,7 @@ struct identity {
 static void take_identity(void *data)
 {
     const struct identity *user = data;
-    if (setgroups(0, NULL) || setgid(user->gid) || setuid(user->uid) ||
+    if (setgroups(0, nullptr) || setgid(user->gid) || setuid(user->uid) ||
         prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
         _exit(1);
 }
@@ -31,11 +31,11 @@ bool profiler_start(struct profiler *profiler, const struct job *job, const char
                     GError **error)
 {
     struct identity user = {job_number(job, "job", "uid"), job_number(job, "job", "gid")};
-    g_autofree char *watch = g_strconcat("--watch=", cgroup, NULL);
-    char *argv[] = {TEE_BINDIR "/stee", "profile", watch, NULL};
-    return g_spawn_async_with_pipes("/", argv, (char *[]){NULL}, G_SPAWN_DO_NOT_REAP_CHILD,
-                                    take_identity, &user, NULL, &profiler->input, &profiler->output,
-                                    NULL, error);
+    g_autofree char *watch = g_strconcat("--watch=", cgroup, nullptr);
+    char *argv[] = {TEE_BINDIR "/stee", "profile", watch, nullptr};
+    return g_spawn_async_with_pipes("/", argv, (char *[]){nullptr}, G_SPAWN_DO_NOT_REAP_CHILD,
+                                    take_identity, &user, nullptr, &profiler->input,
+                                    &profiler->output, nullptr, error);
 }
 
 void profiler_finish(struct profiler *profiler, GKeyFile *figures)
@@ -59,22 +59,22 @@ void profiler_finish(struct profiler *profiler, GKeyFile *figures)
 
 static bool is_count(const char *text, uint64_t *value)
 {
-    return text && g_ascii_string_to_unsigned(text, 10, 0, INT64_MAX, value, NULL);
+    return text && g_ascii_string_to_unsigned(text, 10, 0, INT64_MAX, value, nullptr);
 }
 
 void profiler_parse(const char *printed, GKeyFile *figures)
 {
     g_autoptr(GKeyFile) file = g_key_file_new();
-    g_autoptr(GError) absent = NULL;
-    if (!g_key_file_load_from_data(file, printed, (gsize)-1, 0, NULL))
+    g_autoptr(GError) absent = nullptr;
+    if (!g_key_file_load_from_data(file, printed, (gsize)-1, 0, nullptr))
         return;
     double overhead = g_key_file_get_double(file, "profile", "overhead_seconds", &absent);
     if (!absent && overhead >= 0 && overhead < MAX_OVERHEAD_SECONDS)
         figure_set(figures, "profile.overhead_seconds", (uint64_t)(overhead * 1e6), SOURCE);
 
-    g_auto(GStrv) sizes = g_key_file_get_keys(file, "page_loads", NULL, NULL);
+    g_auto(GStrv) sizes = g_key_file_get_keys(file, "page_loads", nullptr, nullptr);
     for (size_t i = 0; sizes && sizes[i] && i < MAX_SIZES; i++) {
-        g_autofree char *count = g_key_file_get_value(file, "page_loads", sizes[i], NULL);
+        g_autofree char *count = g_key_file_get_value(file, "page_loads", sizes[i], nullptr);
         uint64_t bytes, loads;
         if (!is_count(sizes[i], &bytes) || !is_count(count, &loads))
             continue;

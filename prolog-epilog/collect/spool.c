@@ -23,7 +23,7 @@ static bool has_room(const char *folder, uint64_t limit, GError **error)
 /* The count is the file's length, which can grow on a full disk too. */
 static bool count_drop(const char *folder)
 {
-    g_autofree char *path = g_build_filename(folder, "dropped", NULL);
+    g_autofree char *path = g_build_filename(folder, "dropped", nullptr);
     AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     struct stat now;
     return fd >= 0 && !flock(fd, LOCK_EX) && !fstat(fd, &now) && !ftruncate(fd, now.st_size + 1);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <glib.h>
-#include <stdbool.h>
 #include <stdint.h>
 
 /* Adds ID.json, whole or not at all. What finds no room is counted as dropped. */

@@ -42,17 +42,17 @@ static int64_t microseconds(struct timeval time)
     return time.tv_sec * 1000000 + time.tv_usec;
 }
 
-static int64_t now_us(void)
+static int64_t now_us()
 {
     struct timeval now;
-    gettimeofday(&now, NULL);
+    gettimeofday(&now, nullptr);
     return microseconds(now);
 }
 
 /* What the tasks that have ended used. Returns the largest of their resident sizes. */
 static uint64_t measure_children(uint64_t used[USED_KINDS])
 {
-    struct rusage children = {0};
+    struct rusage children = {};
     getrusage(RUSAGE_CHILDREN, &children);
     used[USED_CPU_US] = microseconds(children.ru_utime) + microseconds(children.ru_stime);
     used[USED_MINOR_FAULTS] = children.ru_minflt;

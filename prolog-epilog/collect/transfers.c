@@ -11,7 +11,7 @@
 static uint64_t after(const char *text, const char *key)
 {
     const char *found = strstr(text, key);
-    return found ? strtoull(found + strlen(key), NULL, 10) : 0;
+    return found ? strtoull(found + strlen(key), nullptr, 10) : 0;
 }
 
 static void add_file(struct transfers *sum, const char *file)
@@ -24,12 +24,12 @@ static void add_file(struct transfers *sum, const char *file)
     sum->written += after(text, "wchar:");
 }
 
-struct transfers transfers_of_children(void)
+struct transfers transfers_of_children()
 {
-    struct transfers all = {0}, own = {0};
+    struct transfers all = {}, own = {};
     add_file(&all, "/proc/self/io");
-    glob_t threads = {0};
-    glob("/proc/self/task/*/io", GLOB_NOSORT, NULL, &threads);
+    glob_t threads = {};
+    glob("/proc/self/task/*/io", GLOB_NOSORT, nullptr, &threads);
     for (size_t i = 0; i < threads.gl_pathc; i++)
         add_file(&own, threads.gl_pathv[i]);
     globfree(&threads);
@@ -39,14 +39,14 @@ struct transfers transfers_of_children(void)
 
 void transfers_add_members(struct transfers *sum, const char *proc, const char *pattern)
 {
-    glob_t lists = {0};
-    glob(pattern, GLOB_NOSORT, NULL, &lists);
+    glob_t lists = {};
+    glob(pattern, GLOB_NOSORT, nullptr, &lists);
     for (size_t i = 0; i < lists.gl_pathc; i++) {
         FILE *list = fopen(lists.gl_pathv[i], "re");
         if (!list)
             continue;
         for (char line[16], file[PATH_MAX]; fgets(line, sizeof line, list);) {
-            snprintf(file, sizeof file, "%s/%ld/io", proc, strtol(line, NULL, 10));
+            snprintf(file, sizeof file, "%s/%ld/io", proc, strtol(line, nullptr, 10));
             add_file(sum, file);
         }
         fclose(list);

@@ -8,6 +8,6 @@ struct transfers {
 };
 
 /* By the children that this process has waited for. */
-struct transfers transfers_of_children(void);
+struct transfers transfers_of_children();
 /* Adds the processes in the cgroup.procs files that match, with the children they waited for. */
 void transfers_add_members(struct transfers *sum, const char *proc, const char *pattern);

@@ -11,15 +11,15 @@
 static char *in_hierarchy(const char *memory, const char *controller)
 {
     g_auto(GStrv) halves = g_strsplit(memory, V1_MEMORY, 2);
-    return g_build_filename(halves[0], "cgroup", controller, halves[1], NULL);
+    return g_build_filename(halves[0], "cgroup", controller, halves[1], nullptr);
 }
 
 bool job_cgroups_find(struct job_cgroups *cgroups, char **own)
 {
-    *cgroups = (struct job_cgroups){0};
+    *cgroups = (struct job_cgroups){};
     for (; own && *own; own++) {
         g_autofree char *job = g_path_get_dirname(*own);
-        g_autofree char *stat = g_build_filename(job, "memory.stat", NULL);
+        g_autofree char *stat = g_build_filename(job, "memory.stat", nullptr);
         if (!g_file_test(stat, G_FILE_TEST_EXISTS))
             continue;
         cgroups->unified = !strstr(job, V1_MEMORY);
@@ -52,7 +52,7 @@ GArray *members_of(const char *cgroup, const char *list)
 /* The cgroups under the job's, save those of Slurm's processes and ours. */
 static GPtrArray *task_cgroups(const char *job)
 {
-    static const char *const others[] = {"tee", "step_extern", "slurm", NULL};
+    static const char *const others[] = {"tee", "step_extern", "slurm", nullptr};
     GPtrArray *found = g_ptr_array_new_with_free_func(g_free);
     for (guint next = 0; next <= found->len; next++) {
         const char *parent = next ? found->pdata[next - 1] : job;
@@ -60,7 +60,7 @@ static GPtrArray *task_cgroups(const char *job)
         for (const struct dirent *entry; dir && (entry = readdir(dir));)
             if (entry->d_type == DT_DIR && entry->d_name[0] != '.' &&
                 !g_strv_contains(others, entry->d_name))
-                g_ptr_array_add(found, g_build_filename(parent, entry->d_name, NULL));
+                g_ptr_array_add(found, g_build_filename(parent, entry->d_name, nullptr));
         if (dir)
             closedir(dir);
     }
@@ -78,7 +78,7 @@ static void sample_tasks(const struct job_cgroups *cgroups, const char *proc,
         g_autoptr(GArray) threads =
             members_of(folder, cgroups->unified ? "cgroup.threads" : "tasks");
         thread_count += threads->len;
-        g_autofree char *processes = g_build_filename(folder, "cgroup.procs", NULL);
+        g_autofree char *processes = g_build_filename(folder, "cgroup.procs", nullptr);
         transfers_add_members(&moved, proc, processes);
     }
     if (thread_count == 0)
@@ -95,7 +95,7 @@ typedef struct {
 
 static Account account_read(const char *cgroup, const char *name)
 {
-    g_autofree char *ours = g_build_filename(cgroup, "tee", NULL);
+    g_autofree char *ours = g_build_filename(cgroup, "tee", nullptr);
     char *whole = text_of(cgroup, name);
     return (Account){whole, text_of(ours, name)};
 }

@@ -20,10 +20,10 @@
 #include "usage.h"
 
 #define SYSCALL "raw_syscalls/sys_enter"
-#define SHORTEST_PAUSE_MS 20
-#define LONGEST_PAUSE_MS 1000
+constexpr int SHORTEST_PAUSE_MS = 20;
+constexpr int LONGEST_PAUSE_MS = 1000;
 /* However large the job, sampling takes no more than this share of one CPU. */
-#define PAUSE_PER_WORK 500
+constexpr int PAUSE_PER_WORK = 500;
 
 static struct {
     const struct job *job;
@@ -46,7 +46,7 @@ static void note_problem(GError **error)
     g_clear_error(error);
 }
 
-static void open_counters(void)
+static void open_counters()
 {
     const struct job *job = watch.job;
     const char *counted = watch.cgroups.unified ? watch.cgroups.memory : job_path(job, JOB_COUNTED);
@@ -56,25 +56,25 @@ static void open_counters(void)
     getrlimit(RLIMIT_NOFILE, &files);
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
 
-    GError *error = NULL;
+    GError *error = nullptr;
     if (watch.kind == GUEST)
-        watch.exits =
-            exits_open("/sys", own, __builtin_cpu_is("amd"), job_is_emulated(job) ? NULL : &error);
+        watch.exits = exits_open("/sys", own, __builtin_cpu_is("amd"),
+                                 job_is_emulated(job) ? nullptr : &error);
     if (watch.kind == ENCLAVE)
         epc_open(&watch.faults, "/sys", whole, EPC_RELOAD_SYMBOL);
     if (counts_syscalls(job)) {
-        watch.syscalls = counter_of_tracepoint("/sys", whole, SYSCALL, NULL, &error);
-        watch.own_syscalls = counter_of_tracepoint("/sys", own, SYSCALL, NULL, NULL);
+        watch.syscalls = counter_of_tracepoint("/sys", whole, SYSCALL, nullptr, &error);
+        watch.own_syscalls = counter_of_tracepoint("/sys", own, SYSCALL, nullptr, nullptr);
     }
     note_problem(&error);
     g_key_file_set_int64(watch.figures, NOTES, "counting_since_us", g_get_real_time());
 }
 
 /* A job without a guest has no size here, and so only the nodes of its CPUs. */
-static void note_layout(void)
+static void note_layout()
 {
     if (watch.kind == GUEST)
-        job_memory(watch.job, &watch.memory, NULL);
+        job_memory(watch.job, &watch.memory, nullptr);
     const struct layout *layout = watch.layout = job_layout(watch.job, watch.memory.guest_mib);
     watch.nodes = g_array_new(FALSE, FALSE, sizeof(unsigned));
     for (unsigned i = 0; i < layout->share_count; i++)
@@ -84,26 +84,26 @@ static void note_layout(void)
     g_key_file_set_string(watch.figures, NOTES, "numa_policy", layout->policy);
 }
 
-static void check_placement(void)
+static void check_placement()
 {
     static bool warned;
     g_autofree char *warning =
-        warned ? NULL : placement_warning(watch.figures, watch.layout, watch.memory.guest_mib);
+        warned ? nullptr : placement_warning(watch.figures, watch.layout, watch.memory.guest_mib);
     if (warning)
-        warned =
-            job_write(watch.job, JOB_WARNING, warning, job_number(watch.job, "job", "uid"), NULL);
+        warned = job_write(watch.job, JOB_WARNING, warning, job_number(watch.job, "job", "uid"),
+                           nullptr);
 }
 
-static void sample_guest(void)
+static void sample_guest()
 {
-    g_autofree char *own = g_build_filename(watch.cgroups.memory, "tee", NULL);
+    g_autofree char *own = g_build_filename(watch.cgroups.memory, "tee", nullptr);
     placement_sample(own, "/proc", watch.nodes, watch.figures);
     check_placement();
     if (watch.exits)
         exits_sample(watch.exits, watch.figures);
 }
 
-static void sample_host(void)
+static void sample_host()
 {
     struct tally ended = tally_read(watch.job->folder);
     usage_sample(&watch.cgroups, "/proc", &ended, watch.figures);
@@ -117,7 +117,7 @@ static void sample_host(void)
 
 static bool save(GError **error)
 {
-    g_autofree char *text = g_key_file_to_data(watch.figures, NULL, NULL);
+    g_autofree char *text = g_key_file_to_data(watch.figures, nullptr, nullptr);
     return job_write(watch.job, JOB_FIGURES, text, 0, error);
 }
 
@@ -129,13 +129,13 @@ static bool sample_and_save(GError **error)
     return save(error);
 }
 
-static void sample_until_called(void)
+static void sample_until_called()
 {
     int64_t started_us = g_get_monotonic_time();
     int64_t pause_ms = SHORTEST_PAUSE_MS;
     while (poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, (int)pause_ms) <= 0) {
         clock_t before = clock();
-        sample_and_save(NULL);
+        sample_and_save(nullptr);
         int64_t least_ms = (clock() - before) * PAUSE_PER_WORK * 1000 / CLOCKS_PER_SEC;
         /* A short job needs its samples sooner. */
         int64_t tenth_ms = (g_get_monotonic_time() - started_us) / 1000 / 10;
@@ -149,7 +149,7 @@ bool watch_job(const struct job *job, GError **error)
     watch.job = job;
     watch.kind = kind_of(job);
     watch.figures = g_key_file_new();
-    g_auto(GStrv) own = g_key_file_get_string_list(job->record, "job", "cgroups", NULL, NULL);
+    g_auto(GStrv) own = g_key_file_get_string_list(job->record, "job", "cgroups", nullptr, nullptr);
     if (chdir("/") || !job_cgroups_find(&watch.cgroups, own)) {
         g_key_file_set_string(watch.figures, NOTES, "problem", "the job has no memory cgroup");
         return save(error);
@@ -159,14 +159,14 @@ bool watch_job(const struct job *job, GError **error)
     dup2(STDERR_FILENO, STDOUT_FILENO); /* tasks may start */
 
     struct profiler profiler;
-    GError *problem = NULL;
+    GError *problem = nullptr;
     bool profiling = watch.kind == NATIVE && *job_text(job, "options", "tee-profile") &&
                      profiler_start(&profiler, job, watch.cgroups.memory, &problem);
     note_problem(&problem);
     sample_until_called();
 
     /* Closed before we exit, since the kernel takes a while to remove the counters. */
-    AUTO_CLOSE int epilog = accept4(STDIN_FILENO, NULL, NULL, SOCK_CLOEXEC);
+    AUTO_CLOSE int epilog = accept4(STDIN_FILENO, nullptr, nullptr, SOCK_CLOEXEC);
     if (profiling)
         profiler_finish(&profiler, watch.figures);
     g_key_file_set_boolean(watch.figures, NOTES, "out_of_memory",

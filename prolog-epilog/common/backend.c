@@ -25,5 +25,5 @@ const struct backend *backend_of(const struct job *job, GError **error)
         if (strcmp(backends[i].protection, protection) == 0)
             return &backends[i];
     fail(error, "this release of slurm-tee can't give the protection \"%s\"", protection);
-    return NULL;
+    return nullptr;
 }

@@ -8,9 +8,9 @@
 
 struct backend {
     const char *protection;
-    const char *kind;     /* SLURM_TEE_KIND and the supervisor's row; NULL if tasks run natively */
+    const char *kind; /* SLURM_TEE_KIND and the supervisor's row; nullptr if tasks run natively */
     const char *launcher; /* the program that Slurm starts in place of each task */
-    const char *cpu_flag; /* a word that /proc/cpuinfo must have, or NULL */
+    const char *cpu_flag; /* a word that /proc/cpuinfo must have, or nullptr */
     bool has_enclaves;    /* tasks run in a container on the host, and protect themselves */
     bool spans_nodes, can_seal;
 };

@@ -9,15 +9,15 @@
 #include "guest/channel/scope.h"
 
 /* Freeing a large encrypted guest takes the kernel a long time. */
-#define REMOVAL_MS ((int64_t)120 * 1000)
-#define RETRY_US 2000
+constexpr int64_t REMOVAL_MS = 120 * 1000;
+constexpr int RETRY_US = 2000;
 
 /* How much of `path` is the job's cgroup, or 0. From Slurm 25.11 it is not named by the job's id.
  */
 static size_t job_part(const char *path, const char *job_id)
 {
     const char *step = strstr(path, "/step_extern");
-    g_autofree char *job = g_strconcat("/job_", job_id, NULL);
+    g_autofree char *job = g_strconcat("/job_", job_id, nullptr);
     return step ? (size_t)(step - path) : g_str_has_suffix(path, job) ? strlen(path) : 0;
 }
 
@@ -33,7 +33,7 @@ char **cgroup_folders(const char *root, const char *membership, const char *job_
             continue;
         columns[2][length] = '\0';
         g_autofree char *folder =
-            g_build_filename(root, "sys/fs/cgroup", columns[1], columns[2], "tee", NULL);
+            g_build_filename(root, "sys/fs/cgroup", columns[1], columns[2], "tee", nullptr);
         g_strv_builder_add(folders, folder);
         has_memory |= !*columns[1] || strcmp(columns[1], "memory") == 0;
     }
@@ -41,21 +41,21 @@ char **cgroup_folders(const char *root, const char *membership, const char *job_
         return g_strv_builder_end(folders);
     fail(error, "the job has no memory cgroup; set TaskPlugin=task/cgroup in slurm.conf and "
                 "ConstrainRAMSpace=yes in cgroup.conf");
-    return NULL;
+    return nullptr;
 }
 
 static bool write_setting(const char *folder, const char *name, const char *text)
 {
-    g_autofree char *path = g_build_filename(folder, name, NULL);
+    g_autofree char *path = g_build_filename(folder, name, nullptr);
     return write_text(path, text);
 }
 
 /* A new cpuset of cgroup v1 is empty, and takes no process. */
 static void inherit(const char *folder, const char *name)
 {
-    g_autofree char *path = g_build_filename(folder, "..", name, NULL);
-    g_autofree char *text = NULL;
-    if (g_file_get_contents(path, &text, NULL, NULL))
+    g_autofree char *path = g_build_filename(folder, "..", name, nullptr);
+    g_autofree char *text = nullptr;
+    if (g_file_get_contents(path, &text, nullptr, nullptr))
         write_setting(folder, name, text);
 }
 
@@ -74,9 +74,9 @@ bool cgroup_enter(char **folders, GError **error)
 
 static void signal_members(const char *folder, int number)
 {
-    g_autofree char *path = g_build_filename(folder, "cgroup.procs", NULL);
-    g_autofree char *text = NULL;
-    if (!g_file_get_contents(path, &text, NULL, NULL))
+    g_autofree char *path = g_build_filename(folder, "cgroup.procs", nullptr);
+    g_autofree char *text = nullptr;
+    if (!g_file_get_contents(path, &text, nullptr, nullptr))
         return;
     char *next = text;
     for (long pid; (pid = strtol(next, &next, 10)) > 0;)

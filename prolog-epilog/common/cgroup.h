@@ -10,7 +10,7 @@
 
 /*
  * One folder for each hierarchy in which this process is in the job's cgroup, given the text of
- * /proc/self/cgroup. NULL unless the job's memory is among them.
+ * /proc/self/cgroup. nullptr unless the job's memory is among them.
  */
 char **cgroup_folders(const char *root, const char *membership, const char *job_id, GError **error);
 /* Makes the folders, and moves this process into them. */

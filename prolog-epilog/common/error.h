@@ -2,8 +2,7 @@
 #pragma once
 
 #include <glib.h>
-#include <stdbool.h>
 
-G_GNUC_PRINTF(2, 3) bool fail(GError **error, const char *format, ...);
+[[gnu::format(printf, 2, 3)]] bool fail(GError **error, const char *format, ...);
 /* Adds a colon and errno's text. */
-G_GNUC_PRINTF(2, 3) bool fail_errno(GError **error, const char *format, ...);
+[[gnu::format(printf, 2, 3)]] bool fail_errno(GError **error, const char *format, ...);

@@ -6,12 +6,12 @@
 
 static bool lists(const char *root, const char *list, const char *word)
 {
-    g_autofree char *path = g_build_filename(root, "proc/cpuinfo", NULL);
+    g_autofree char *path = g_build_filename(root, "proc/cpuinfo", nullptr);
     FILE *cpus = fopen(path, "re");
     if (!cpus)
         return false;
     /* The first CPU only: the kernel takes a while to describe hundreds. */
-    g_autofree char *line = NULL;
+    g_autofree char *line = nullptr;
     size_t size = 0;
     bool found = false;
     while (!found && getline(&line, &size, cpus) > 0)

@@ -1,7 +1,5 @@
 /* Facts about the machine whose file tree begins at `root`. */
 #pragma once
 
-#include <stdbool.h>
-
 bool host_has_cpu_flag(const char *root, const char *flag);
 bool host_has_cpu_bug(const char *root, const char *bug);

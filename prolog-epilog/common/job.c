@@ -8,18 +8,18 @@
 #include "guest/channel/scope.h"
 
 #define APPLIED TEE_CONFDIR "/applied/node.ini"
-#define FORMAT 1
+constexpr int FORMAT = 1;
 #define TRIAL_JOB "4227858432" /* 63 << 26, a federation's job 0; as in check/boot.py */
 
 struct job *job_new(const char *id, GError **error)
 {
-    if (!id || !g_ascii_string_to_unsigned(id, 10, 1, UINT32_MAX, NULL, NULL)) {
+    if (!id || !g_ascii_string_to_unsigned(id, 10, 1, UINT32_MAX, nullptr, nullptr)) {
         fail(error, "Slurm gave no job id");
-        return NULL;
+        return nullptr;
     }
     struct job *job = g_new(struct job, 1);
     *job = (struct job){.id = g_strdup(id),
-                        .folder = g_strconcat(TEE_RUNDIR "/job-", id, NULL),
+                        .folder = g_strconcat(TEE_RUNDIR "/job-", id, nullptr),
                         .record = g_key_file_new(),
                         .texts = g_string_chunk_new(256)};
     return job;
@@ -41,15 +41,15 @@ bool job_load(struct job *job, GError **error)
 
 bool job_save(const struct job *job, GError **error)
 {
-    g_autofree char *text = g_key_file_to_data(job->record, NULL, NULL);
+    g_autofree char *text = g_key_file_to_data(job->record, nullptr, nullptr);
     return job_write(job, JOB_RECORD, text, 0, error);
 }
 
 static void copy_group(GKeyFile *from, const char *group, GKeyFile *to, const char *name)
 {
-    g_auto(GStrv) keys = g_key_file_get_keys(from, group, NULL, NULL);
+    g_auto(GStrv) keys = g_key_file_get_keys(from, group, nullptr, nullptr);
     for (char **key = keys; key && *key; key++) {
-        g_autofree char *value = g_key_file_get_value(from, group, *key, NULL);
+        g_autofree char *value = g_key_file_get_value(from, group, *key, nullptr);
         g_key_file_set_value(to, name, *key, value);
     }
 }
@@ -62,18 +62,18 @@ bool job_configure(struct job *job, const char *partition, GError **error)
                        g_get_host_name());
         return false;
     }
-    if (g_key_file_get_integer(applied, "cluster", "format", NULL) != FORMAT)
+    if (g_key_file_get_integer(applied, "cluster", "format", nullptr) != FORMAT)
         return fail(error, APPLIED " is from another release; run `stee config apply` on %s",
                     g_get_host_name());
     if (!partition || !*partition || strchr(partition, ','))
         return fail(error, "Slurm did not say which partition job %s is in", job->id);
 
-    g_auto(GStrv) groups = g_key_file_get_groups(applied, NULL);
+    g_auto(GStrv) groups = g_key_file_get_groups(applied, nullptr);
     for (char **group = groups; *group; group++)
         if (!strchr(*group, ' ') && strcmp(*group, "unlisted") != 0)
             copy_group(applied, *group, job->record, *group);
-    g_autofree char *own = g_strconcat("partition ", partition, NULL);
-    g_key_file_remove_group(job->record, "partition", NULL);
+    g_autofree char *own = g_strconcat("partition ", partition, nullptr);
+    g_key_file_remove_group(job->record, "partition", nullptr);
     copy_group(applied, g_key_file_has_group(applied, own) ? own : "unlisted", job->record,
                "partition");
     job_set(job, "job", "partition", partition);
@@ -89,22 +89,22 @@ static const char *keep(const struct job *job, char *text)
 
 const char *job_path(const struct job *job, const char *name)
 {
-    return keep(job, g_build_filename(job->folder, name, NULL));
+    return keep(job, g_build_filename(job->folder, name, nullptr));
 }
 
 const char *job_text(const struct job *job, const char *group, const char *key)
 {
-    return keep(job, g_key_file_get_string(job->record, group, key, NULL));
+    return keep(job, g_key_file_get_string(job->record, group, key, nullptr));
 }
 
 uint64_t job_number(const struct job *job, const char *group, const char *key)
 {
-    return g_key_file_get_uint64(job->record, group, key, NULL);
+    return g_key_file_get_uint64(job->record, group, key, nullptr);
 }
 
 bool job_flag(const struct job *job, const char *group, const char *key)
 {
-    return g_key_file_get_boolean(job->record, group, key, NULL);
+    return g_key_file_get_boolean(job->record, group, key, nullptr);
 }
 
 void job_set(struct job *job, const char *group, const char *key, const char *value)
@@ -136,7 +136,7 @@ const char *job_protection(const struct job *job)
 bool job_write(const struct job *job, const char *name, const char *text, uid_t reader,
                GError **error)
 {
-    g_autofree char *draft = g_strconcat(job_path(job, name), ".XXXXXX", NULL);
+    g_autofree char *draft = g_strconcat(job_path(job, name), ".XXXXXX", nullptr);
     AUTO_CLOSE int fd = mkostemp(draft, O_CLOEXEC);
     if (fd >= 0 && write_all(fd, text, strlen(text)) && fchown(fd, reader, 0) == 0 &&
         rename(draft, job_path(job, name)) == 0)
@@ -149,5 +149,5 @@ bool job_write(const struct job *job, const char *name, const char *text, uid_t 
 void job_note_failure(const struct job *job, const char *cause)
 {
     g_autofree char *text = g_strdup_printf("%s: %s", g_get_host_name(), cause);
-    job_write(job, JOB_FAILURE, text, job_number(job, "job", "uid"), NULL);
+    job_write(job, JOB_FAILURE, text, job_number(job, "job", "uid"), nullptr);
 }

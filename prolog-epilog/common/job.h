@@ -21,7 +21,7 @@ struct job {
     GStringChunk *texts;
 };
 
-/* With an empty record. NULL if `id` is no job id. */
+/* With an empty record. nullptr if `id` is no job id. */
 struct job *job_new(const char *id, GError **error);
 void job_free(struct job *job);
 typedef struct job Job;

@@ -48,7 +48,7 @@ static struct timespec time_to_set(bool given, bool now, uint64_t seconds, uint3
 /* An open file may be cut although its mode no longer allows writing. */
 static int set_size(const struct fuse_setattr_in *in, const char *path)
 {
-    g_autoptr(HandleRef) handle = in->valid & FATTR_FH ? handle_get(in->fh) : NULL;
+    g_autoptr(HandleRef) handle = in->valid & FATTR_FH ? handle_get(in->fh) : nullptr;
     return handle ? ftruncate(handle->fd, (off_t)in->size) : truncate(path, (off_t)in->size);
 }
 

@@ -9,18 +9,18 @@
 
 #include <unistd.h>
 
-#define SETTLED_AFTER_S 60
-#define SETTLED_MS 3000
-#define FOLDER_NAME_MS 1000
-#define OPEN_FILE_MS 100 /* for fstat() and read() of a file that is already open */
-#define CLOCK_GRAIN_S 2  /* two changes this close together may leave the same stamp */
-#define BLOCK_SIZE_HINT ((size_t)64 * 1024)
-#define DEVICE_SHIFT 48
-#define OPEN_NOFLUSH (1U << 5)
+constexpr int SETTLED_AFTER_S = 60;
+constexpr int SETTLED_MS = 3000;
+constexpr int FOLDER_NAME_MS = 1000;
+constexpr int OPEN_FILE_MS = 100; /* for fstat() and read() of a file that is already open */
+constexpr int CLOCK_GRAIN_S = 2;  /* two changes this close together may leave the same stamp */
+constexpr size_t BLOCK_SIZE_HINT = 64 * 1024;
+constexpr int DEVICE_SHIFT = 48;
+constexpr unsigned OPEN_NOFLUSH = 1U << 5;
 
 static bool unchanged_for(const struct stat *file, time_t seconds)
 {
-    return time(NULL) - file->st_ctim.tv_sec > seconds;
+    return time(nullptr) - file->st_ctim.tv_sec > seconds;
 }
 
 bool is_settled(const struct stat *file)
@@ -129,14 +129,14 @@ ssize_t describe_opening(struct node *node, int fd, bool writable, struct fuse_o
         node->settled = false;
         return -ESTALE;
     }
-    *out = (struct fuse_open_out){0};
+    *out = (struct fuse_open_out){};
     if (writable)
         out->open_flags = FOPEN_DIRECT_IO;
     else if (same_stamp(node->opened, now))
         out->open_flags = FOPEN_KEEP_CACHE | (S_ISDIR(file.st_mode) ? FOPEN_CACHE_DIR : 0);
     if (!writable && node->settled)
         out->open_flags |= OPEN_NOFLUSH;
-    node->opened = unchanged_for(&file, CLOCK_GRAIN_S) ? now : (struct stamp){0};
+    node->opened = unchanged_for(&file, CLOCK_GRAIN_S) ? now : (struct stamp){};
     node->page_cached |= !writable;
     return sizeof *out;
 }

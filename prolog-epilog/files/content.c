@@ -5,8 +5,8 @@
 
 #include "guest/channel/scope.h"
 
-#define OPENED_TO_EXECUTE 0x20 /* the kernel's __FMODE_EXEC */
-#define MAX_COPY ((size_t)1 << 30)
+constexpr int OPENED_TO_EXECUTE = 0x20; /* the kernel's __FMODE_EXEC */
+constexpr size_t MAX_COPY = 1 << 30;
 
 static int host_flags(uint32_t guest_flags)
 {

@@ -3,11 +3,12 @@
 
 #include <string.h>
 
-#define LEAST_MINOR_VERSION 39 /* Linux 6.6: shared mappings of files that bypass the cache */
-#define OPCODE_TMPFILE 51
-#define FLAG2_DIRECT_IO_ALLOW_MMAP (1U << 4)
-#define FLAG_INIT_EXT (1U << 30)
-#define FLAG_HANDLE_KILLPRIV_V2 (1U << 28)
+constexpr int LEAST_MINOR_VERSION =
+    39; /* Linux 6.6: shared mappings of files that bypass the cache */
+constexpr int OPCODE_TMPFILE = 51;
+constexpr unsigned FLAG2_DIRECT_IO_ALLOW_MMAP = 1U << 4;
+constexpr unsigned FLAG_INIT_EXT = 1U << 30;
+constexpr unsigned FLAG_HANDLE_KILLPRIV_V2 = 1U << 28;
 
 static ssize_t do_init(const struct call *call)
 {
@@ -93,7 +94,7 @@ static const struct shape {
 static const struct shape *shape_of(const struct fuse_in_header *header)
 {
     bool known = header->opcode < G_N_ELEMENTS(shapes) && shapes[header->opcode].run;
-    return known ? &shapes[header->opcode] : NULL;
+    return known ? &shapes[header->opcode] : nullptr;
 }
 
 bool files_is_ordered(const struct fuse_in_header *header)
@@ -126,7 +127,7 @@ ssize_t files_dispatch(const struct fuse_in_header *header, char *reply)
     }
     call.payload_size = end - call.payload;
 
-    g_autoptr(NodeRef) node = shape->nodeless ? NULL : node_get(header->nodeid);
+    g_autoptr(NodeRef) node = shape->nodeless ? nullptr : node_get(header->nodeid);
     call.node = node;
     return node || shape->nodeless ? shape->run(&call) : -ESTALE;
 }

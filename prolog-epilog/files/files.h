@@ -26,7 +26,7 @@ struct call {
 
 /* An operation returns the size of its reply, a negated errno, or NO_REPLY. */
 typedef ssize_t operation(const struct call *call);
-#define NO_REPLY (-100000)
+constexpr int NO_REPLY = -100'000;
 
 /* server.c: returns true when the port closes, and false for a message of impossible size. */
 bool files_serve(int port, int window);

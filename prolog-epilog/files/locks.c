@@ -12,8 +12,8 @@
 
 #include "guest/channel/scope.h"
 
-#define RETRY_US ((gulong)10 * 1000)
-#define MAX_WAITERS 65536
+constexpr gulong RETRY_US = 10 * 1000;
+constexpr int MAX_WAITERS = 65536;
 
 struct owner {
     uint64_t token, handle;
@@ -93,7 +93,7 @@ static int borrow(const struct handle *handle, const struct locked_file *file)
 static int owner_fd(const struct handle *handle, uint64_t token)
 {
     if (!locks.files)
-        locks.files = g_hash_table_new_full(NULL, NULL, NULL, free_file);
+        locks.files = g_hash_table_new_full(nullptr, nullptr, nullptr, free_file);
     struct locked_file *file = g_hash_table_lookup(locks.files, handle->node);
     if (!file) {
         file = g_new(struct locked_file, 1);
@@ -126,7 +126,7 @@ static int owner_fd(const struct handle *handle, uint64_t token)
 static void release(const struct node *node, const uint64_t *token, uint64_t handle)
 {
     g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&locks.mutex);
-    struct locked_file *file = locks.files ? g_hash_table_lookup(locks.files, node) : NULL;
+    struct locked_file *file = locks.files ? g_hash_table_lookup(locks.files, node) : nullptr;
     if (!file)
         return;
     for (GSList **link = &file->owners; *link;) {
@@ -152,7 +152,7 @@ void locks_release_owner(const struct node *node, uint64_t owner)
 
 void locks_release_handle(const struct handle *handle)
 {
-    release(handle->node, NULL, handle->id);
+    release(handle->node, nullptr, handle->id);
     /* Another request may hold a copy of the descriptor for a moment longer. */
     flock(handle->fd, LOCK_UN);
 }
@@ -205,7 +205,7 @@ static bool try_lock(const struct waiter *waiter, bool may_wait)
         return false;
     /* Whoever held the lock before may have written. */
     bool stale = result == 0 && waiter->in.lk.type != F_UNLCK && handle->node->page_cached;
-    files_reply(waiter->unique, result, NULL, stale ? handle->node->id : 0);
+    files_reply(waiter->unique, result, nullptr, stale ? handle->node->id : 0);
     return true;
 }
 
@@ -237,7 +237,7 @@ ssize_t do_setlk(const struct call *call)
         return -ENOLCK;
     g_queue_push_tail(&locks.waiters, g_memdup2(&waiter, sizeof waiter));
     if (!locks.retrier)
-        locks.retrier = g_thread_new("locks", retry_waiters, NULL);
+        locks.retrier = g_thread_new("locks", retry_waiters, nullptr);
     g_cond_signal(&locks.more_waiters);
     return NO_REPLY;
 }
@@ -249,7 +249,7 @@ ssize_t do_interrupt(const struct call *call)
     g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&locks.mutex);
     for (GList *item = locks.waiters.head; item; item = item->next) {
         if (((struct waiter *)item->data)->unique == unique) {
-            files_reply(unique, -EINTR, NULL, 0);
+            files_reply(unique, -EINTR, nullptr, 0);
             g_free(item->data);
             g_queue_delete_link(&locks.waiters, item);
             break;

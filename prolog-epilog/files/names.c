@@ -10,7 +10,7 @@
 
 #include "guest/channel/scope.h"
 
-#define LISTING_SIZE ((size_t)32 * 1024)
+constexpr size_t LISTING_SIZE = 32 * 1024;
 
 void adopt_umask(uint32_t mask)
 {

@@ -12,7 +12,7 @@
 
 #include "guest/channel/scope.h"
 
-#define KEPT_FOLDERS 512
+constexpr int KEPT_FOLDERS = 512;
 
 GMutex files_mutex;
 
@@ -100,7 +100,7 @@ static void collect(struct node *node)
         g_hash_table_remove(table.by_identity, &node->identity);
         for (size_t i = 0; node->folder_fd >= 0 && i < KEPT_FOLDERS; i++)
             if (table.kept[i] == node)
-                table.kept[i] = NULL;
+                table.kept[i] = nullptr;
         scope_close(&node->folder_fd);
         g_free(node->name);
         g_free(node->pipe);
@@ -149,7 +149,7 @@ static void keep_folder(struct node *node, int fd)
     if (*slot)
         scope_close(&(int){steal_fd(&(*slot)->folder_fd)});
     node->folder_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
-    *slot = node->folder_fd >= 0 ? node : NULL;
+    *slot = node->folder_fd >= 0 ? node : nullptr;
 }
 
 int child_open(int folder, const char *name, bool mount)
@@ -199,9 +199,11 @@ int node_open(struct node *node)
 static void place(struct node *node, struct node *parent, const char *name)
 {
     /* Folders that others move can seem for a while to contain each other. */
-    for (const struct node *above = parent; above; above = above->parent)
-        if (above == node)
-            return;
+    const struct node *above = parent;
+    while (above != node && above->parent)
+        above = above->parent;
+    if (above == node)
+        return;
     struct node *former = node->parent;
     parent->references++;
     node->parent = parent;
@@ -242,7 +244,7 @@ void node_renamed(struct node *parent, int folder, const char *name)
 
 int entry_open(const struct node *parent, int folder, const char *name, bool mount)
 {
-    for (const GSList *at = parent->pinned ? table.pins : NULL; at; at = at->next) {
+    for (const GSList *at = parent->pinned ? table.pins : nullptr; at; at = at->next) {
         const struct pin *pin = at->data;
         if (pin->parent == parent && strcmp(pin->name, name) == 0)
             return fcntl(pin->fd, F_DUPFD_CLOEXEC, 0);
@@ -252,7 +254,7 @@ int entry_open(const struct node *parent, int folder, const char *name, bool mou
 
 void node_pin(const char *path)
 {
-    AUTO_FREE char *real = realpath(path, NULL);
+    AUTO_FREE char *real = realpath(path, nullptr);
     g_auto(GStrv) names = g_strsplit(real ? real + 1 : "", "/", -1);
     struct node *parent = node_get(FUSE_ROOT_ID);
     parent->pinned = true;

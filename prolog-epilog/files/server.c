@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define MAX_WORKERS 32
+constexpr int MAX_WORKERS = 32;
 
 static struct {
     int port, window;
@@ -80,7 +80,7 @@ static bool reply_through_window(const struct fuse_in_header *header, const char
     if (slot == FILE_SLOTS || size <= 0 ||
         pwrite(server.window, data, size, slot_offset(slot)) != size)
         return false;
-    send_reply(header->unique, (int)size, NULL, 0, 0);
+    send_reply(header->unique, (int)size, nullptr, 0, 0);
     return true;
 }
 
@@ -105,7 +105,7 @@ static void *work(void *unused)
         if (g_atomic_int_dec_and_test(&server.idle) && server.workers < MAX_WORKERS) {
             server.workers++;
             g_atomic_int_inc(&server.idle);
-            g_thread_unref(g_thread_new("files", work, NULL));
+            g_thread_unref(g_thread_new("files", work, nullptr));
         }
         g_mutex_unlock(&server.reading);
         answer(header, reply);
@@ -123,7 +123,7 @@ bool files_serve(int port, int window)
     server.port = port;
     server.idle = server.workers = 1;
     server.ended = g_async_queue_new();
-    g_thread_unref(g_thread_new("files", work, NULL));
+    g_thread_unref(g_thread_new("files", work, nullptr));
     g_async_queue_pop(server.ended);
     return !server.malformed;
 }

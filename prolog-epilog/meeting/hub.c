@@ -8,7 +8,7 @@
 #include "guest/channel/scope.h"
 
 /* Beyond this, the caller that has been silent longest makes room. */
-#define MAX_CALLERS (2 * MAX_MEMBERS)
+constexpr int MAX_CALLERS = 2 * MAX_MEMBERS;
 
 struct party {
     int fd;
@@ -48,8 +48,8 @@ static void dismiss(void *element)
 
 static void greet(struct hub *hub, int listener)
 {
-    struct party caller = {.fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)};
-    if (caller.fd < 0 || !message_send(hub->meeting, caller.fd, &caller.data, NULL)) {
+    struct party caller = {.fd = accept4(listener, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)};
+    if (caller.fd < 0 || !message_send(hub->meeting, caller.fd, &caller.data, nullptr)) {
         dismiss(&caller);
         return;
     }
@@ -65,11 +65,11 @@ static bool listen_to(struct hub *hub, struct party *caller)
     int taken = buffer_fill(&caller->data, caller->fd) ? frame_take(&caller->data, &frame) : -1;
     if (buffer_size(&caller->data) > MAX_MEMBER_MESSAGE || taken <= 0)
         return taken == 0 && buffer_size(&caller->data) <= MAX_MEMBER_MESSAGE;
-    struct buffer fields = {0};
-    message_open(hub->meeting, &frame, &fields, NULL);
+    struct buffer fields = {};
+    message_open(hub->meeting, &frame, &fields, nullptr);
     struct frame said = fields_of(&fields);
-    const char *node = said.size ? field_get(&said, "node", NULL) : NULL;
-    unsigned long rank = node ? strtoul(node, NULL, 10) : hub->meeting->size;
+    const char *node = said.size ? field_get(&said, "node", nullptr) : nullptr;
+    unsigned long rank = node ? strtoul(node, nullptr, 10) : hub->meeting->size;
     if (rank < hub->meeting->size && hub->members[rank].fd < 0) {
         hub->members[rank] = (struct party){steal_fd(&caller->fd), fields};
         hub->present++;
@@ -82,12 +82,12 @@ static bool listen_to(struct hub *hub, struct party *caller)
 /* The first node comes last, since bad news ends its supervisor, and the hub with it. */
 static void answer_all(struct hub *hub)
 {
-    struct buffer all = {0};
+    struct buffer all = {};
     for (unsigned rank = 0; rank < hub->meeting->size; rank++)
         buffer_append(&all, hub->members[rank].data.data, buffer_size(&hub->members[rank].data));
     for (unsigned rank = hub->meeting->size; rank-- > 0;) {
         if (hub->members[rank].fd >= 0)
-            message_send(hub->meeting, hub->members[rank].fd, &all, NULL);
+            message_send(hub->meeting, hub->members[rank].fd, &all, nullptr);
         dismiss(&hub->members[rank]);
     }
     hub->present = 0;

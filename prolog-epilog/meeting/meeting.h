@@ -9,8 +9,8 @@
 #include "guest/channel/protocol.h"
 #include "prolog-epilog/common/error.h"
 
-#define MAX_MEMBERS 1024
-#define MAX_MEMBER_MESSAGE ((size_t)16 * 1024)
+constexpr int MAX_MEMBERS = 1024;
+constexpr size_t MAX_MEMBER_MESSAGE = 16 * 1024;
 
 struct meeting {
     const char *id; /* of this run of this job */
@@ -36,7 +36,7 @@ bool meeting_attend(const struct meeting *meeting, const char *hub, unsigned ran
 char *resolve(const char *name, GError **error);
 
 /* message.c */
-#define PORTS_TO_TRY 32
+constexpr int PORTS_TO_TRY = 32;
 unsigned port_to_try(const struct meeting *meeting, unsigned attempt);
 bool message_send(const struct meeting *meeting, int fd, const struct buffer *fields,
                   GError **error);

@@ -6,7 +6,7 @@
 
 #include "guest/channel/scope.h"
 
-G_DEFINE_AUTO_CLEANUP_FREE_FUNC(munge_ctx_t, munge_ctx_destroy, NULL)
+G_DEFINE_AUTO_CLEANUP_FREE_FUNC(munge_ctx_t, munge_ctx_destroy, nullptr)
 
 unsigned port_to_try(const struct meeting *meeting, unsigned attempt)
 {
@@ -27,11 +27,11 @@ static munge_ctx_t new_context(const struct meeting *meeting)
 bool message_send(const struct meeting *meeting, int fd, const struct buffer *fields,
                   GError **error)
 {
-    struct buffer payload = {0};
+    struct buffer payload = {};
     buffer_append(&payload, meeting->id, strlen(meeting->id) + 1);
     buffer_append(&payload, fields->data, buffer_size(fields));
     g_auto(munge_ctx_t) context = new_context(meeting);
-    AUTO_FREE char *credential = NULL;
+    AUTO_FREE char *credential = nullptr;
     munge_err_t result = munge_encode(&credential, context, payload.data, (int)payload.end);
     buffer_free(&payload);
     if (result != EMUNGE_SUCCESS)
@@ -44,12 +44,12 @@ bool message_open(const struct meeting *meeting, const struct frame *frame, stru
                   GError **error)
 {
     g_auto(munge_ctx_t) context = new_context(meeting);
-    AUTO_FREE char *payload = NULL;
+    AUTO_FREE char *payload = nullptr;
     int size = 0;
     uid_t sender;
     if (frame->type != FRAME_PEERS)
         return fail(error, "another program answered");
-    if (munge_decode(frame->data, context, (void **)&payload, &size, &sender, NULL))
+    if (munge_decode(frame->data, context, (void **)&payload, &size, &sender, nullptr))
         return fail(error, "MUNGE refuses the answer (%s), so check the nodes' clocks and keys",
                     munge_ctx_strerror(context));
     if (sender != getuid() || size == 0 || payload[size - 1] != '\0' ||

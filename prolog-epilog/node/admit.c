@@ -32,7 +32,7 @@ static const char *argument(GHashTable *arguments, const char *name)
 
 static bool is_batch(GHashTable *arguments)
 {
-    return g_ascii_strtoull(argument(arguments, "step"), NULL, 10) == SLURM_BATCH_SCRIPT;
+    return g_ascii_strtoull(argument(arguments, "step"), nullptr, 10) == SLURM_BATCH_SCRIPT;
 }
 
 /* Slurm sets a batch step's variables itself. Those of other steps are whatever srun was given. */
@@ -52,7 +52,8 @@ static bool is_current(const struct job *job, GHashTable *arguments)
 static bool offers(const struct job *job, const char *list, const char *option, const char *wanted,
                    GError **error)
 {
-    g_auto(GStrv) offered = g_key_file_get_string_list(job->record, "partition", list, NULL, NULL);
+    g_auto(GStrv) offered =
+        g_key_file_get_string_list(job->record, "partition", list, nullptr, nullptr);
     if (!*wanted || (offered && g_strv_contains((const char *const *)offered, wanted)))
         return true;
     return fail(error,
@@ -99,7 +100,7 @@ static bool check_supervised(const struct job *job, const struct backend *backen
 
 static bool check_release(const struct job *job, GHashTable *arguments, GError **error)
 {
-    if (g_ascii_strtoull(argument(arguments, "protocol"), NULL, 10) != PROTOCOL_VERSION)
+    if (g_ascii_strtoull(argument(arguments, "protocol"), nullptr, 10) != PROTOCOL_VERSION)
         return fail(error,
                     "%s has parts of different releases of slurm-tee; run `stee check` there",
                     g_get_host_name());
@@ -159,7 +160,7 @@ static void describe_tasks(const struct job *job, const struct backend *backend,
 
 static bool decide(struct job *job, GHashTable *arguments, struct buffer *out, GError **error)
 {
-    bool recorded = job_load(job, NULL) && is_current(job, arguments);
+    bool recorded = job_load(job, nullptr) && is_current(job, arguments);
     if (!recorded) {
         g_autofree char *partition = find_partition(job, arguments, error);
         if (!partition || !job_configure(job, partition, error))
@@ -186,8 +187,8 @@ static bool decide(struct job *job, GHashTable *arguments, struct buffer *out, G
 
 bool run_admit(struct job *job, GHashTable *arguments, GError **error)
 {
-    struct buffer out = {0};
-    g_autoptr(GError) refusal = NULL;
+    struct buffer out = {};
+    g_autoptr(GError) refusal = nullptr;
     if (!decide(job, arguments, &out, &refusal))
         field_put(&out, "refusal", "%s", refusal ? refusal->message : "the node can't admit it");
     bool printed = write_all(STDOUT_FILENO, out.data, buffer_size(&out));

@@ -35,7 +35,7 @@ int main(int argc, char **argv)
         if (strcmp(argv[1], verbs[i].name) != 0)
             continue;
         g_autoptr(GHashTable) arguments = parse_arguments(argv + 2);
-        g_autoptr(GError) error = NULL;
+        g_autoptr(GError) error = nullptr;
         const char *id = g_hash_table_lookup(arguments, "job");
         g_autoptr(Job) job = job_new(id ? id : g_getenv("SLURM_JOB_ID"), &error);
         if (job && verbs[i].run(job, arguments, &error))

@@ -42,14 +42,14 @@ static void record_options(struct job *job)
     }
 }
 
-bool run_prolog(struct job *job, GHashTable *arguments G_GNUC_UNUSED, GError **error)
+bool run_prolog(struct job *job, GHashTable *, GError **error)
 {
     if (!tear_down(job->id, error) || !job_configure(job, g_getenv("SLURM_JOB_PARTITION"), error))
         return false;
     record_slurm_facts(job);
     record_options(job);
     /* Without a record, as on a full disk, a protected job fails and any other runs. */
-    g_autoptr(GError) unsaved = NULL;
+    g_autoptr(GError) unsaved = nullptr;
     if (g_mkdir_with_parents(TEE_RUNDIR, 0755) || mkdir(job->folder, 0711))
         fail_errno(&unsaved, "can't make %s", job->folder);
     if (unsaved || !job_save(job, &unsaved))
@@ -58,7 +58,7 @@ bool run_prolog(struct job *job, GHashTable *arguments G_GNUC_UNUSED, GError **e
 }
 
 /* Slurm runs the plugin's prolog first, and only warns if there is no plugin. */
-bool run_guard(struct job *job, GHashTable *arguments G_GNUC_UNUSED, GError **error)
+bool run_guard(struct job *job, GHashTable *, GError **error)
 {
     if (access(job->folder, F_OK) == 0)
         return true;

@@ -17,8 +17,8 @@
 
 static bool enter_cgroup(struct job *job, GError **error)
 {
-    g_autofree char *membership = NULL;
-    if (!g_file_get_contents("/proc/self/cgroup", &membership, NULL, error))
+    g_autofree char *membership = nullptr;
+    if (!g_file_get_contents("/proc/self/cgroup", &membership, nullptr, error))
         return false;
     g_auto(GStrv) folders = cgroup_folders("/", membership, job->id, error);
     if (!folders)
@@ -37,16 +37,16 @@ static bool enter_cgroup(struct job *job, GError **error)
            fail_errno(error, "can't leave slurmstepd's settings behind");
 }
 
-static _Noreturn void become_supervisor(const struct job *job, int lock, int listener)
+[[noreturn]] static void become_supervisor(const struct job *job, int lock, int listener)
 {
     AUTO_CLOSE int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
     int sources[] = {nothing, nothing, nothing, lock, listener};
-    G_STATIC_ASSERT(SUPERVISOR_LOCK_FD == 3 && SUPERVISOR_SOCKET_FD == 4);
+    static_assert(SUPERVISOR_LOCK_FD == 3 && SUPERVISOR_SOCKET_FD == 4);
     place_fds(sources, COUNT_OF(sources));
     setsid();
     if (chdir("/") == 0)
-        execve(SUPERVISOR, (char *[]){SUPERVISOR, job->id, NULL}, (char *[]){NULL});
-    g_autofree char *cause = g_strconcat("can't run " SUPERVISOR ": ", g_strerror(errno), NULL);
+        execve(SUPERVISOR, (char *[]){SUPERVISOR, job->id, nullptr}, (char *[]){nullptr});
+    g_autofree char *cause = g_strconcat("can't run " SUPERVISOR ": ", g_strerror(errno), nullptr);
     job_note_failure(job, cause);
     _exit(1);
 }
@@ -83,7 +83,7 @@ static bool start_supervisor(struct job *job, GError **error)
 
 bool run_start(struct job *job, GHashTable *arguments, GError **error)
 {
-    if (!job_load(job, NULL))
+    if (!job_load(job, nullptr))
         return true; /* for `admit` to deal with */
     static const char *const facts[] = {"uid", "gid", "groups", "memory_mib"};
     for (size_t i = 0; i < G_N_ELEMENTS(facts); i++) {
@@ -92,9 +92,9 @@ bool run_start(struct job *job, GHashTable *arguments, GError **error)
             return fail(error, "the plugin is from another release: it gave no %s", facts[i]);
         job_set(job, "job", facts[i], value);
     }
-    const struct backend *backend = backend_of(job, NULL);
+    const struct backend *backend = backend_of(job, nullptr);
     if (!backend || !backend->kind) {
-        if (!enter_cgroup(job, NULL))
+        if (!enter_cgroup(job, nullptr))
             return job_save(job, error);
         collect_start(job);
         return true;

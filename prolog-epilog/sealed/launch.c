@@ -8,7 +8,7 @@
 #include "guest/channel/scope.h"
 #include "prolog-epilog/sev/sev.h"
 
-#define FIRST_SLOT 4
+constexpr int FIRST_SLOT = 4;
 
 struct carrier_request {
     unsigned char manifest_digest[32];
@@ -29,12 +29,12 @@ static struct {
 /* The job's user may have sent anything, and QEMU must get only files to read. */
 static bool receive_request(struct carrier_request *request)
 {
-    union descriptors control = {0};
+    union descriptors control = {};
     struct msghdr message = {.msg_iov = &(struct iovec){request, sizeof *request},
                              .msg_iovlen = 1,
                              .msg_control = &control,
                              .msg_controllen = sizeof control};
-    carrier.connection = accept4(SUPERVISOR_SOCKET_FD, NULL, NULL, SOCK_CLOEXEC);
+    carrier.connection = accept4(SUPERVISOR_SOCKET_FD, nullptr, nullptr, SOCK_CLOEXEC);
     if (recvmsg(carrier.connection, &message, MSG_CMSG_CLOEXEC) != sizeof *request ||
         (message.msg_flags & MSG_CTRUNC) || control.header.cmsg_type != SCM_RIGHTS)
         return false;
@@ -64,9 +64,9 @@ static bool describe(struct domain_request *request, const struct carrier_reques
 {
     if (asked->disk_scratch && !request->scratch)
         return fail(error, "the bundle was packed with --disk-scratch; submit it with --tmp=SIZE");
-    g_autofree char *cmdline_file = g_build_filename(request->image, "cmdline", NULL);
-    char *cmdline, *firmware = g_build_filename(request->image, "firmware.fd", NULL);
-    if (!g_file_get_contents(cmdline_file, &cmdline, NULL, NULL))
+    g_autofree char *cmdline_file = g_build_filename(request->image, "cmdline", nullptr);
+    char *cmdline, *firmware = g_build_filename(request->image, "firmware.fd", nullptr);
+    if (!g_file_get_contents(cmdline_file, &cmdline, nullptr, nullptr))
         return fail(error,
                     "this site has no system image for sealed jobs in %s; "
                     "the administrator makes one with `stee image sealed`",
@@ -104,7 +104,7 @@ bool sealed_request(const struct job *job, struct domain_request *request, GErro
 bool sealed_example(struct domain_request *request, GError **error)
 {
     struct carrier_request asked = {.manifest_digest = "an example",
-                                    .disk_scratch = request->scratch != NULL};
+                                    .disk_scratch = request->scratch != nullptr};
     request->network = false;
     return describe(request, &asked, 2, error);
 }
@@ -118,7 +118,8 @@ virDomain *sealed_create(virConnect *connection, const char *xml)
     for (size_t i = 0; domain && i < carrier.disk_count; i++) {
         g_autofree char *group = g_strdup_printf("part-%zu", i);
         if (virDomainFDAssociate(domain, group, 1, &carrier.disks[i], 0))
-            return NULL;
+            return nullptr;
     }
-    return domain && virDomainCreateWithFlags(domain, VIR_DOMAIN_START_PAUSED) == 0 ? domain : NULL;
+    return domain && virDomainCreateWithFlags(domain, VIR_DOMAIN_START_PAUSED) == 0 ? domain
+                                                                                    : nullptr;
 }

@@ -16,7 +16,7 @@
 bool sealed_request(const struct job *job, struct domain_request *request, GError **error);
 /* The same for a made-up bundle, and the system image in `request`. */
 bool sealed_example(struct domain_request *request, GError **error);
-/* Starts the domain, paused, on the carrier's disks. NULL leaves the cause with libvirt. */
+/* Starts the domain, paused, on the carrier's disks. nullptr leaves the cause with libvirt. */
 virDomain *sealed_create(virConnect *connection, const char *xml);
 
 /* Its descriptors are the port's listening socket, and the job's. */

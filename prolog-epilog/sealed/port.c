@@ -23,7 +23,7 @@ static void *watch_carrier(void *unused)
     char chunk[256];
     for (ssize_t size; (size = read(carrier.complaints, chunk, sizeof chunk)) > 0;)
         g_string_append_len(said, chunk, size);
-    siginfo_t end = {0};
+    siginfo_t end = {};
     if (waitid(P_PID, carrier.pid, &end, WEXITED | WNOWAIT) == 0 && end.si_status == 0)
         return unused;
     const char *last = g_strrstr(said->str, "tee: ");
@@ -50,13 +50,13 @@ static bool start_carrier(const struct part_context *context, GError **error)
         if (*variables[i][1])
             env = g_environ_setenv(env, variables[i][0], variables[i][1], TRUE);
     char *program = CARRIER, *squeue = SLURM_BINDIR "/squeue";
-    char *argv[] = {program, job->folder, "node", (char *)sealed_bundle(job), squeue, NULL};
+    char *argv[] = {program, job->folder, "node", (char *)sealed_bundle(job), squeue, nullptr};
     umask(022); /* all that it writes is encrypted or public */
     carrier.link = context->link;
-    if (!g_spawn_async_with_pipes(NULL, argv, env, G_SPAWN_DO_NOT_REAP_CHILD, NULL, NULL,
-                                  &carrier.pid, NULL, NULL, &carrier.complaints, error))
+    if (!g_spawn_async_with_pipes(nullptr, argv, env, G_SPAWN_DO_NOT_REAP_CHILD, nullptr, nullptr,
+                                  &carrier.pid, nullptr, nullptr, &carrier.complaints, error))
         return false;
-    carrier.watcher = g_thread_new("carrier", watch_carrier, NULL);
+    carrier.watcher = g_thread_new("carrier", watch_carrier, nullptr);
     return true;
 }
 
@@ -70,22 +70,22 @@ static bool meet_peers(const struct part_context *context, struct buffer *peers,
 /* The port, then a line for each other node. */
 static bool hand_over(int listener, int port, const struct frame *peers)
 {
-    AUTO_CLOSE int connection = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    AUTO_CLOSE int connection = accept4(listener, nullptr, nullptr, SOCK_CLOEXEC);
     bool sent = send_fds(connection, &port, 1);
-    for (const char *peer = NULL; peers->size && (peer = field_get(peers, "peer", peer));)
+    for (const char *peer = nullptr; peers->size && (peer = field_get(peers, "peer", peer));)
         sent = sent && write_all(connection, peer, strlen(peer)) && write_all(connection, "\n", 1);
     return sent;
 }
 
 static void await_stop(const struct part_context *context)
 {
-    struct buffer in = {0};
+    struct buffer in = {};
     for (struct frame frame; frame_receive(context->link, &in, &frame);) {
         if (frame.type != FRAME_STOP)
             continue;
         if (carrier.watcher && kill(carrier.pid, SIGTERM) == 0)
             g_thread_join(g_steal_pointer(&carrier.watcher));
-        frame_send(context->link, FRAME_STOP, NULL, 0);
+        frame_send(context->link, FRAME_STOP, nullptr, 0);
     }
     buffer_free(&in);
 }
@@ -102,7 +102,7 @@ bool run_sealed_port(const struct part_context *context, GError **error)
     if (recv(port, &first, 1, MSG_PEEK) != 1)
         return true; /* the hypervisor part knows why */
     report_time(context, "agent_ms");
-    struct buffer fields = {0};
+    struct buffer fields = {};
     bool met = !has_peers(job) || meet_peers(context, &fields, error);
     struct frame peers = {.data = fields.data, .size = buffer_size(&fields)};
     bool ready = met && (hand_over(context->fds[1], port, &peers) ||
@@ -110,7 +110,7 @@ bool run_sealed_port(const struct part_context *context, GError **error)
     buffer_free(&fields);
     if (!ready)
         return false;
-    frame_send(context->link, FRAME_READY, NULL, 0);
+    frame_send(context->link, FRAME_READY, nullptr, 0);
     await_stop(context);
     return true;
 }

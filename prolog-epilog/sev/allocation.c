@@ -6,15 +6,15 @@
 #include "prolog-epilog/common/host.h"
 #include "prolog-epilog/common/slurm.h"
 
-#define RETRY_MS 1000
+constexpr int RETRY_MS = 1000;
 
 enum { TMP_MIB, CPUS, NODES, NODE_LIST, JOB_FIELDS };
 enum { NAME, HOST, ADDRESS, SHARING, NODE_FIELDS };
 
 static void add_to(struct job *job, const char *key, const char *item)
 {
-    g_autofree char *before = g_key_file_get_value(job->record, "allocation", key, NULL);
-    g_autofree char *after = g_strconcat(before ? before : "", item, ";", NULL);
+    g_autofree char *before = g_key_file_get_value(job->record, "allocation", key, nullptr);
+    g_autofree char *after = g_strconcat(before ? before : "", item, ";", nullptr);
     g_key_file_set_value(job->record, "allocation", key, after);
 }
 
@@ -23,7 +23,8 @@ static bool could_keep_cores(char **fields)
 {
     uint64_t cores = plan.layout->cpus->len / plan.layout->threads;
     /* Without ConstrainCores, this process may use more cores than the job was given. */
-    bool confined = cores * strtoull(fields[NODES], NULL, 10) <= strtoull(fields[CPUS], NULL, 10);
+    bool confined =
+        cores * strtoull(fields[NODES], nullptr, 10) <= strtoull(fields[CPUS], nullptr, 10);
     return plan.kvm && plan.layout->whole_cores && confined &&
            !(plan.layout->threads > 1 && host_has_cpu_bug("/", "smt_rsb"));
 }
@@ -34,11 +35,11 @@ static bool ask_about_nodes(struct job *job, char **job_fields, GError **error)
                           "--Node",      "--format=%N %n %o %h",
                           "--partition", job_text(job, "job", "partition"),
                           "--nodes",     job_fields[NODE_LIST],
-                          NULL};
+                          nullptr};
     g_auto(GStrv) lines = slurm_ask(job, argv, error);
     if (!lines)
         return false;
-    if (g_strv_length(lines) != strtoull(job_fields[NODES], NULL, 10))
+    if (g_strv_length(lines) != strtoull(job_fields[NODES], nullptr, 10))
         return fail(error, "sinfo does not list the nodes %s", job_fields[NODE_LIST]);
     for (int rank = 0; lines[rank]; rank++) {
         g_auto(GStrv) fields = g_strsplit(lines[rank], " ", NODE_FIELDS);
@@ -59,15 +60,15 @@ static bool ask_about_nodes(struct job *job, char **job_fields, GError **error)
 
 static bool ask_once(struct job *job, GError **error)
 {
-    g_key_file_remove_group(job->record, "allocation", NULL);
+    g_key_file_remove_group(job->record, "allocation", nullptr);
     g_autofree char *line = slurm_job_fields(job, "%d %C %D %N", error);
-    g_auto(GStrv) fields = line ? g_strsplit(line, " ", JOB_FIELDS) : NULL;
+    g_auto(GStrv) fields = line ? g_strsplit(line, " ", JOB_FIELDS) : nullptr;
     if (!fields)
         return false;
     if (g_strv_length(fields) != JOB_FIELDS)
         return fail(error, "can't read squeue's line \"%s\"", line);
     g_key_file_set_uint64(job->record, "allocation", "scratch_mib",
-                          strtoull(fields[TMP_MIB], NULL, 10));
+                          strtoull(fields[TMP_MIB], nullptr, 10));
     job_set(job, "allocation", "nodes", fields[NODES]);
     return !(has_peers(job) || could_keep_cores(fields)) || ask_about_nodes(job, fields, error);
 }

@@ -14,18 +14,19 @@ static bool has_any_prefix(const char *variable, const char *const *prefixes)
 {
     while (*prefixes && !g_str_has_prefix(variable, *prefixes))
         prefixes++;
-    return *prefixes != NULL;
+    return *prefixes != nullptr;
 }
 
 /* The job's variables could make the command load the job's code, here on the host. */
 static char **host_environment(char **guest)
 {
-    static const char *const held[] = {"LD_", "GCONV_PATH=", "GLIBC_TUNABLES=", "LOCPATH=", NULL};
-    static const char *const dropped[] = {"SLURM_CONF=", "SLURM_CONF_SERVER=", "LUA_", NULL};
+    static const char *const held[] = {"LD_",
+                                       "GCONV_PATH=", "GLIBC_TUNABLES=", "LOCPATH=", nullptr};
+    static const char *const dropped[] = {"SLURM_CONF=", "SLURM_CONF_SERVER=", "LUA_", nullptr};
     g_autoptr(GStrvBuilder) env = g_strv_builder_new();
     for (char **variable = guest; *variable; variable++) {
         g_autofree char *safe =
-            g_strconcat(has_any_prefix(*variable, held) ? ENV_HELD_PREFIX : "", *variable, NULL);
+            g_strconcat(has_any_prefix(*variable, held) ? ENV_HELD_PREFIX : "", *variable, nullptr);
         if (!has_any_prefix(*variable, dropped))
             g_strv_builder_add(env, safe);
     }
@@ -33,9 +34,9 @@ static char **host_environment(char **guest)
     return *slurm_conf ? g_environ_setenv(result, "SLURM_CONF", slurm_conf, TRUE) : result;
 }
 
-static void become_command(uint32_t session G_GNUC_UNUSED, struct exec_request *request)
+static void become_command(uint32_t, struct exec_request *request)
 {
-    static const char *const allowed[] = {PROXIED_COMMANDS, NULL};
+    static const char *const allowed[] = {PROXIED_COMMANDS, nullptr};
     const char *name = request->argv[0];
     if (!g_strv_contains(allowed, name)) {
         dprintf(STDERR_FILENO, "tee: %s can't be used inside a guest\n", name);
@@ -62,7 +63,7 @@ static void become_command(uint32_t session G_GNUC_UNUSED, struct exec_request *
     /* srun and sbatch pass their own limits on to the tasks. */
     for (int limit = 0; limit < LIMIT_COUNT; limit++)
         setrlimit(limit, &request->head.limits[limit]);
-    g_autofree char *path = g_build_filename(SLURM_BINDIR, name, NULL);
+    g_autofree char *path = g_build_filename(SLURM_BINDIR, name, nullptr);
     execve(path, request->argv, env);
     dprintf(STDERR_FILENO, "tee: can't run %s on the host: %m\n", path);
 }
@@ -74,7 +75,7 @@ bool run_commands(const struct part_context *context, GError **error)
         return false;
     g_autofree char *own_share = shared_tmp(context->job);
     shared = own_share;
-    struct buffer in = {0};
+    struct buffer in = {};
     return runner_serve(accept_qemu(context->fds[0]), &in,
                         &(struct runner_ops){.become = become_command}) ||
            fail(error, "the guest sent a malformed Slurm command");

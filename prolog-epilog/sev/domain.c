@@ -8,7 +8,7 @@
 #include "shape.h"
 #include "template.h"
 
-#define SLABS_PER_MIB 512
+constexpr int SLABS_PER_MIB = 512;
 /* A CPU that starts late would take a second to time its delay loop, which emulation can guess. */
 #define ONE_CPU "maxcpus=1 noreplace-smp lpj=10000000"
 #define SEV_FEATURE "/domainCapabilities/features/sev[@supported='yes']"
@@ -48,16 +48,16 @@ static const struct generation *read_capabilities(const struct domain_request *r
     while (strcmp(generation->protection, request->protection) != 0) {
         if (++generation == generations + G_N_ELEMENTS(generations)) {
             fail(error, "%s is no generation of SEV", request->protection);
-            return NULL;
+            return nullptr;
         }
     }
-    g_autoptr(xmlDoc) host = xmlReadDoc((const xmlChar *)request->capabilities, NULL, NULL,
+    g_autoptr(xmlDoc) host = xmlReadDoc((const xmlChar *)request->capabilities, nullptr, nullptr,
                                         XML_PARSE_NONET | XML_PARSE_NOERROR);
-    g_autofree char *available = host ? query(host, generation->available) : NULL;
+    g_autofree char *available = host ? query(host, generation->available) : nullptr;
     if (!available || !*available) {
         fail(error, "libvirt finds no %s on this node; %s", request->protection,
              generation->remedy);
-        return NULL;
+        return nullptr;
     }
     g_hash_table_insert(values, "cbitpos", query(host, SEV_FEATURE "/cbitpos"));
     g_hash_table_insert(values, "reduced_phys_bits", query(host, SEV_FEATURE "/reducedPhysBits"));
@@ -81,7 +81,7 @@ static bool add_launch_security(xmlDoc *domain, const struct domain_request *req
     g_autofree char *type = query(domain, "/domain/launchSecurity/@type");
     g_autofree char *policy = query(domain, "/domain/launchSecurity/policy");
     if (strcmp(type, generation->type) != 0 || !*policy ||
-        (g_ascii_strtoull(policy, NULL, 16) & generation->policy_mask) != generation->policy)
+        (g_ascii_strtoull(policy, nullptr, 16) & generation->policy_mask) != generation->policy)
         return fail(error,
                     "%s does not give %s with debugging forbidden; restore its type and policy",
                     path, request->protection);
@@ -145,7 +145,7 @@ static GHashTable *values_of(const struct domain_request *request)
         {"exclusive", request->exclusive ? "yes" : ""},
         {"network", request->network ? GUEST_NETWORK ".0" : ""},
     };
-    GHashTable *values = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
+    GHashTable *values = g_hash_table_new_full(g_str_hash, g_str_equal, nullptr, g_free);
     for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
         g_hash_table_insert(values, (char *)texts[i][0], g_strdup(texts[i][1]));
     if (request->sealed)
@@ -171,11 +171,11 @@ char *domain_xml(const struct domain_request *request, GError **error)
 {
     g_autoptr(GHashTable) values = values_of(request);
     g_autofree char *path =
-        g_build_filename(request->templates, request->sealed ? "sealed.xml" : "guest.xml", NULL);
+        g_build_filename(request->templates, request->sealed ? "sealed.xml" : "guest.xml", nullptr);
     g_autoptr(xmlDoc) domain = template_fill(path, values, error);
     if (!domain || (!request->sealed && !check_window(domain, path, error)) ||
         (request->protection && !add_launch_security(domain, request, values, error)))
-        return NULL;
+        return nullptr;
     xmlChar *text;
     int size;
     xmlDocDumpFormatMemory(domain, &text, &size, 1);

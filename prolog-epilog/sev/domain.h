@@ -13,12 +13,12 @@ struct domain_request {
     const char *name, *templates, *qemu, *image;
     const char *firmware; /* empty for QEMU's own */
     const char *channels; /* the folder of the sockets that QEMU connects to */
-    const char *scratch;  /* the scratch disk's file, or NULL */
+    const char *scratch;  /* the scratch disk's file, or nullptr */
     const struct layout *layout;
     uint64_t memory_mib;
     bool kvm, amd, network;
     bool exclusive;           /* the guest may keep its cores while it waits */
-    const char *protection;   /* NULL under emulation */
+    const char *protection;   /* nullptr under emulation */
     const char *capabilities; /* libvirt's domain capabilities, if there is a protection */
     GHashTable *sealed;       /* for a sealed guest, the further values of its templates */
 };

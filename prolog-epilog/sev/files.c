@@ -18,7 +18,7 @@ bool run_files(const struct part_context *context, GError **error)
     for (size_t i = 0; i < G_N_ELEMENTS(covered); i++)
         node_pin(covered[i]);
     for (size_t i = 0; i < G_N_ELEMENTS(commands); i++) {
-        g_autofree char *path = g_build_filename(SLURM_BINDIR, commands[i], NULL);
+        g_autofree char *path = g_build_filename(SLURM_BINDIR, commands[i], nullptr);
         node_pin(path);
     }
     return files_serve(accept_qemu(context->fds[0]), context->fds[1]) ||

@@ -48,11 +48,11 @@ static bool put_file(const char *path, const char *text, GError **error)
 static void borrow_cache(struct hypervisor *hypervisor)
 {
     flock(hypervisor->cache, LOCK_SH);
-    g_autoptr(GMappedFile) file = g_mapped_file_new_from_fd(hypervisor->cache, FALSE, NULL);
+    g_autoptr(GMappedFile) file = g_mapped_file_new_from_fd(hypervisor->cache, FALSE, nullptr);
     if (file && g_mapped_file_get_length(file) > 0) {
         hypervisor->cached =
             g_strndup(g_mapped_file_get_contents(file), g_mapped_file_get_length(file));
-        put_file(hypervisor->cache_copy, hypervisor->cached, NULL);
+        put_file(hypervisor->cache_copy, hypervisor->cached, nullptr);
     }
     flock(hypervisor->cache, LOCK_UN);
 }
@@ -60,8 +60,8 @@ static void borrow_cache(struct hypervisor *hypervisor)
 static void return_cache(struct hypervisor *hypervisor)
 {
     AUTO_CLOSE int cache = steal_fd(&hypervisor->cache);
-    g_autofree char *probed = NULL;
-    if (g_file_get_contents(hypervisor->cache_copy, &probed, NULL, NULL) &&
+    g_autofree char *probed = nullptr;
+    if (g_file_get_contents(hypervisor->cache_copy, &probed, nullptr, nullptr) &&
         g_strcmp0(probed, hypervisor->cached) != 0 && flock(cache, LOCK_EX) == 0 &&
         ftruncate(cache, 0) == 0)
         write_all(cache, probed, strlen(probed));
@@ -74,8 +74,7 @@ static void *run_events(void *unused)
     return unused;
 }
 
-static int on_lifecycle(virConnect *connection G_GNUC_UNUSED, virDomain *domain G_GNUC_UNUSED,
-                        int event, int detail, void *ends)
+static int on_lifecycle(virConnect *, virDomain *, int event, int detail, void *ends)
 {
     if (event == VIR_DOMAIN_EVENT_STOPPED)
         g_async_queue_push(ends, detail == VIR_DOMAIN_EVENT_STOPPED_FAILED
@@ -86,9 +85,9 @@ static int on_lifecycle(virConnect *connection G_GNUC_UNUSED, virDomain *domain 
 
 static bool open_driver(struct hypervisor *hypervisor, GError **error)
 {
-    g_autofree char *settings = g_build_filename(hypervisor->root, "etc/qemu.conf", NULL);
+    g_autofree char *settings = g_build_filename(hypervisor->root, "etc/qemu.conf", nullptr);
     g_autofree char *root = g_uri_escape_string(hypervisor->root, "/", FALSE);
-    g_autofree char *uri = g_strconcat("qemu:///embed?root=", root, NULL);
+    g_autofree char *uri = g_strconcat("qemu:///embed?root=", root, nullptr);
     g_autofree char *text = g_strdup_printf(DRIVER_SETTINGS, getuid(), getgid());
     if (!put_file(settings, text, error))
         return false;
@@ -99,18 +98,19 @@ static bool open_driver(struct hypervisor *hypervisor, GError **error)
         g_setenv(folders[i], hypervisor->root, TRUE);
     if (virInitialize() || virEventRegisterDefaultImpl())
         return fail_libvirt(error, "can't start libvirt");
-    g_thread_unref(g_thread_new("events", run_events, NULL));
+    g_thread_unref(g_thread_new("events", run_events, nullptr));
     hypervisor->connection = virConnectOpen(uri);
     hypervisor->ends = g_async_queue_new();
     if (!hypervisor->connection ||
-        virConnectDomainEventRegister(hypervisor->connection, on_lifecycle, hypervisor->ends, NULL))
+        virConnectDomainEventRegister(hypervisor->connection, on_lifecycle, hypervisor->ends,
+                                      nullptr))
         return fail_libvirt(error, "can't start libvirt's QEMU driver");
     return true;
 }
 
 static bool check_readable(const char *folder, const char *name, const char *remedy, GError **error)
 {
-    g_autofree char *path = g_build_filename(folder, name, NULL);
+    g_autofree char *path = g_build_filename(folder, name, nullptr);
     return !*path || access(path, R_OK) == 0 ||
            fail(error, "can't read %s: %s; %s", path, g_strerror(errno), remedy);
 }
@@ -125,31 +125,31 @@ static char *describe_domain(const struct hypervisor *hypervisor, GError **error
         .image = job_text(job, "guest", "image"),
         .firmware = job_text(job, "guest", "firmware"),
         .channels = job_path(job, CHANNELS),
-        .scratch = job_number(job, "allocation", "scratch_mib") ? job_path(job, SCRATCH) : NULL,
+        .scratch = job_number(job, "allocation", "scratch_mib") ? job_path(job, SCRATCH) : nullptr,
         .layout = plan.layout,
         .memory_mib = plan.memory.guest_mib,
         .kvm = plan.kvm,
         .amd = __builtin_cpu_is("amd"),
         .exclusive = job_flag(job, "allocation", "exclusive"),
         .network = job_flag(job, "guest", "network"),
-        .protection = job_is_emulated(job) ? NULL : job_protection(job),
+        .protection = job_is_emulated(job) ? nullptr : job_protection(job),
     };
     if (is_sealed(job) && !sealed_request(job, &request, error))
-        return NULL;
+        return nullptr;
     const char *rebuild = is_sealed(job) ? "run `stee image sealed`" : "run `stee image build`";
     if (!check_readable(request.image, "vmlinuz", rebuild, error) ||
         !check_readable(request.image, "initrd.img", rebuild, error) ||
-        !check_readable(request.firmware, NULL,
+        !check_readable(request.firmware, nullptr,
                         is_sealed(job) ? "run `stee image sealed` with --firmware"
                                        : "install it, or set firmware in tee.conf",
                         error))
-        return NULL;
+        return nullptr;
     /* Also under emulation, since this is what makes libvirt probe. */
     AUTO_FREE char *capabilities = virConnectGetDomainCapabilities(
         hypervisor->connection, request.qemu, "x86_64", "q35", plan.kvm ? "kvm" : "qemu", 0);
     if (!capabilities) {
         fail_libvirt(error, "libvirt can't use this node's QEMU");
-        return NULL;
+        return nullptr;
     }
     request.capabilities = capabilities;
     return domain_xml(&request, error);
@@ -159,12 +159,12 @@ static char *describe_domain(const struct hypervisor *hypervisor, GError **error
 static void *follow_suspension(void *argument)
 {
     const struct hypervisor *hypervisor = argument;
-    struct buffer in = {0};
+    struct buffer in = {};
     for (struct frame frame; frame_receive(hypervisor->context->link, &in, &frame);)
         if (frame.type == FRAME_FREEZE)
             (frame.data[0] ? virDomainSuspend : virDomainResume)(hypervisor->domain);
     buffer_free(&in);
-    return NULL;
+    return nullptr;
 }
 
 bool run_hypervisor(const struct part_context *context, GError **error)

@@ -17,8 +17,8 @@
 #include "guest/channel/scope.h"
 
 /* For the file system's own tables, so that all of --tmp is left to the job. */
-#define SCRATCH_EXTRA_PERCENT 4
-#define SCRATCH_EXTRA_MIB 24
+constexpr int SCRATCH_EXTRA_PERCENT = 4;
+constexpr int SCRATCH_EXTRA_MIB = 24;
 
 static bool grant_device(const char *private, const char *device, gid_t group, GError **error)
 {
@@ -26,9 +26,9 @@ static bool grant_device(const char *private, const char *device, gid_t group, G
     if (stat(device, &real))
         return true; /* libvirt will say what is missing */
     g_autofree char *name = g_path_get_basename(device);
-    g_autofree char *copy = g_build_filename(private, name, NULL);
+    g_autofree char *copy = g_build_filename(private, name, nullptr);
     if (mknod(copy, S_IFCHR, real.st_rdev) || chown(copy, 0, group) || chmod(copy, 0660) ||
-        mount(copy, device, NULL, MS_BIND, NULL))
+        mount(copy, device, nullptr, MS_BIND, nullptr))
         return fail_errno(error, "can't grant %s to QEMU", device);
     return true;
 }
@@ -40,11 +40,11 @@ static bool make_scratch(const struct job *job, uid_t owner, GError **error)
     if (mib == 0)
         return true;
     const char *folder = job_text(job, "guest", "scratch");
-    g_autofree char *name = g_build_filename(folder, "slurm-tee-scratch-XXXXXX", NULL);
+    g_autofree char *name = g_build_filename(folder, "slurm-tee-scratch-XXXXXX", nullptr);
     AUTO_CLOSE int file = mkostemp(name, O_CLOEXEC);
     g_autofree char *source = g_strdup_printf("/proc/self/fd/%d", file);
     bool made = file >= 0 && mknod(job_path(job, SCRATCH), S_IFREG, 0) == 0 &&
-                mount(source, job_path(job, SCRATCH), NULL, MS_BIND, NULL) == 0;
+                mount(source, job_path(job, SCRATCH), nullptr, MS_BIND, nullptr) == 0;
     if (!made)
         fail_errno(error, "can't make the job's scratch disk in %s", folder);
     unlink(name);
@@ -59,10 +59,10 @@ static bool make_scratch(const struct job *job, uid_t owner, GError **error)
 
 static bool make_private_mounts(const char *private, GError **error)
 {
-    if (unshare(CLONE_NEWNS) || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) ||
+    if (unshare(CLONE_NEWNS) || mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr) ||
         mkdir(private, 0) ||
         mount("tmpfs", private, "tmpfs", MS_NOSUID | MS_NOEXEC, "mode=700,size=16m") ||
-        mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL))
+        mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, nullptr))
         return fail_errno(error, "can't make QEMU's mount namespace");
     /* A libvirt that has root and sees cgroups moves QEMU out of the job's. */
     return umount2("/sys/fs/cgroup", MNT_DETACH) == 0 ||
@@ -87,7 +87,7 @@ bool isolate_hypervisor(const struct job *job, GError **error)
     uid_t owner = job_flag(job, "guest", "launch_as_root") ? 0 : job_number(job, "job", "uid");
     if (!make_scratch(job, owner, error))
         return false;
-    if (chown(private, owner, group) || setgroups(0, NULL) || setgid(group) || setuid(owner) ||
+    if (chown(private, owner, group) || setgroups(0, nullptr) || setgid(group) || setuid(owner) ||
         prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
         return fail_errno(error, "can't give up root");
     return true;

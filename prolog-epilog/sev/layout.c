@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#define HUGE_PAGE_MIB 2
+constexpr int HUGE_PAGE_MIB = 2;
 /* For more, libvirt needs an emulated IOMMU, which a confidential guest can't use. */
-#define MAX_VCPUS 255
+constexpr int MAX_VCPUS = 255;
 
 /* A node can be passed over by giving it a true in `taken`. Returns -1 if none is left. */
 static int nearest_memory(const struct topology *host, unsigned from, const bool *taken)
@@ -33,7 +33,7 @@ static GArray *in_guest_order(const struct topology *host)
     for (guint i = 0; i < cpus->len; i++) {
         struct host_cpu *cpu = &g_array_index(cpus, struct host_cpu, i);
         if (host->memory_mib[cpu->node] == 0)
-            cpu->node = MAX(nearest_memory(host, cpu->node, NULL), 0);
+            cpu->node = MAX(nearest_memory(host, cpu->node, nullptr), 0);
     }
     g_array_sort(cpus, by_place);
     return cpus;
@@ -57,12 +57,12 @@ static void share_by_cpus(struct layout *layout, const GArray *cpus)
     for (guint vcpu = 0; vcpu < cpus->len; vcpu++) {
         unsigned node = g_array_index(cpus, struct host_cpu, vcpu).node;
         if (layout->share_count == 0 || layout->shares[layout->share_count - 1].node != node)
-            layout->shares[layout->share_count++] = (struct share){node, vcpu, 0, 0, {0}};
+            layout->shares[layout->share_count++] = (struct share){node, vcpu, 0, 0, {}};
         layout->shares[layout->share_count - 1].vcpus++;
     }
 }
 
-/* Each of these two returns why it can't be given, or NULL. */
+/* Each of these two returns why it can't be given, or nullptr. */
 static const char *mirror(struct layout *layout, const struct topology *host,
                           const struct layout_request *request)
 {
@@ -81,12 +81,12 @@ static const char *mirror(struct layout *layout, const struct topology *host,
         for (unsigned other = 0; other < layout->share_count; other++)
             share->distance[other] = host->distance[share->node][layout->shares[other].node];
     }
-    return NULL;
+    return nullptr;
 }
 
 static const char *local(struct layout *layout, const struct topology *host, uint64_t memory_mib)
 {
-    const struct share *best = NULL;
+    const struct share *best = nullptr;
     for (const struct share *at = layout->shares; at < layout->shares + layout->share_count; at++)
         if (host->memory_mib[at->node] >= memory_mib && (!best || at->vcpus > best->vcpus))
             best = at;
@@ -94,12 +94,12 @@ static const char *local(struct layout *layout, const struct topology *host, uin
         return "the job's memory does not fit on one of its NUMA nodes";
     layout->shares[0] = (struct share){.node = best->node, .memory_mib = memory_mib};
     layout->share_count = 1;
-    return NULL;
+    return nullptr;
 }
 
 static void interleave(struct layout *layout, const struct topology *host, uint64_t memory_mib)
 {
-    bool taken[MAX_NUMA_NODES] = {0};
+    bool taken[MAX_NUMA_NODES] = {};
     uint64_t room = 0;
     for (unsigned i = 0; i < layout->share_count; i++) {
         taken[layout->shares[i].node] = true;
@@ -176,7 +176,7 @@ void layout_free(struct layout *layout)
 
 uint64_t layout_misplaced_mib(const struct layout *layout, const uint64_t mib[MAX_NUMA_NODES])
 {
-    uint64_t planned[MAX_NUMA_NODES] = {0}, whole = 0, measured = 0, in_place = 0;
+    uint64_t planned[MAX_NUMA_NODES] = {}, whole = 0, measured = 0, in_place = 0;
     for (unsigned i = 0; i < layout->share_count; i++)
         whole += planned[layout->shares[i].node] = layout->shares[i].memory_mib;
     for (unsigned node = 0; node < MAX_NUMA_NODES; node++) {

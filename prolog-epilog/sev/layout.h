@@ -1,8 +1,6 @@
 /* Where a guest's CPUs and memory go, and what the guest is told of that. It touches no system. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "topology.h"
 
 /* The guest's memory on one node of the host. Under mirror it is a node of the guest too. */
@@ -15,7 +13,7 @@ struct share {
 
 struct layout {
     const char *policy;  /* interleave, mirror or local: the one that is given */
-    const char *notice;  /* why that is not the one asked for, or NULL */
+    const char *notice;  /* why that is not the one asked for, or nullptr */
     GArray *cpus;        /* of unsigned: the host's CPU for each vCPU */
     unsigned spare_cpus; /* the job's CPUs that the guest can't have */
     unsigned sockets, cores, threads;

@@ -13,8 +13,8 @@
 #include "guest/channel/scope.h"
 #include "prolog-epilog/meeting/meeting.h"
 
-#define ROUNDS 2
-#define POLL_MS 20
+constexpr int ROUNDS = 2;
+constexpr int POLL_MS = 20;
 
 static struct meeting meeting;
 
@@ -33,7 +33,7 @@ char *guest_address(const struct job *job)
 
 static char **list_of(const struct job *job, const char *key)
 {
-    return g_key_file_get_string_list(job->record, "allocation", key, NULL, NULL);
+    return g_key_file_get_string_list(job->record, "allocation", key, nullptr, nullptr);
 }
 
 /* Succeeds only if every node is there, and none has failed. */
@@ -46,12 +46,12 @@ static bool meet(const struct job *job, const struct buffer *own, struct buffer 
                         error))
         return false;
     struct frame said = fields_of(all);
-    const char *cause = field_get(&said, "failed", NULL);
+    const char *cause = field_get(&said, "failed", nullptr);
     if (cause)
         return fail(error, "no task runs, since the job failed on %s", cause);
-    const char *node = NULL;
+    const char *node = nullptr;
     for (unsigned rank = 0; rank < meeting.size; rank++)
-        if (!(node = field_get(&said, "node", node)) || strtoul(node, NULL, 10) != rank)
+        if (!(node = field_get(&said, "node", node)) || strtoul(node, nullptr, 10) != rank)
             return fail(error,
                         "%s did not join the job in time; see slurmd's log there, or raise "
                         "join_timeout in tee.conf",
@@ -73,7 +73,7 @@ static bool describe_peers(const struct job *job, const struct frame *said, stru
     g_auto(GStrv) hosts = list_of(job, "hosts");
     g_auto(GStrv) addresses = list_of(job, "addresses");
     g_autoptr(GString) lines = g_string_new("");
-    const char *key = NULL, *port = NULL, *host = NULL;
+    const char *key = nullptr, *port = nullptr, *host = nullptr;
     for (unsigned rank = 0; rank < meeting.size; rank++) {
         if (!(key = field_get(said, "key", key)) || !(port = field_get(said, "port", port)) ||
             !(host = field_get(said, "host", host)))
@@ -96,7 +96,7 @@ bool peers_swap_keys(const struct part_context *context, const void *key, struct
 {
     char hex[2 * KEY_SIZE + 1];
     put_hex(hex, key, KEY_SIZE);
-    struct buffer own = {0}, all = {0};
+    struct buffer own = {}, all = {};
     field_put(&own, "key", "%s", hex);
     field_put(&own, "port", "%s", job_text(context->job, "allocation", "port"));
     field_put(&own, "host", "%s", g_get_host_name());
@@ -114,9 +114,9 @@ bool peers_swap_keys(const struct part_context *context, const void *key, struct
 
 bool peers_await_ready(const struct part_context *context, GError **error)
 {
-    struct buffer all = {0};
+    struct buffer all = {};
     report_meeting(context, true);
-    bool met = meet(context->job, &(struct buffer){0}, &all, error);
+    bool met = meet(context->job, &(struct buffer){}, &all, error);
     buffer_free(&all);
     return met;
 }
@@ -126,11 +126,11 @@ static void tell_others(const struct supervisor *supervisor, const char *cause)
 {
     pid_t messenger = fork();
     if (messenger == 0) {
-        struct buffer own = {0}, all = {0};
+        struct buffer own = {}, all = {};
         field_put(&own, "failed", "%s: %.500s", g_get_host_name(), cause);
-        _exit(become_user(supervisor->job, NULL) && meet(supervisor->job, &own, &all, NULL));
+        _exit(become_user(supervisor->job, nullptr) && meet(supervisor->job, &own, &all, nullptr));
     }
-    while (messenger > 0 && waitpid(messenger, NULL, WNOHANG) == 0 && !is_called_off(POLL_MS)) {
+    while (messenger > 0 && waitpid(messenger, nullptr, WNOHANG) == 0 && !is_called_off(POLL_MS)) {
     }
 }
 
@@ -149,12 +149,12 @@ bool peers_start(struct supervisor *supervisor, GError **error)
         return fail(error, "a protected job can have at most %d nodes", MAX_MEMBERS);
     size_t count = 0;
     g_autofree int *ports =
-        g_key_file_get_integer_list(job->record, "guest", "ports", &count, NULL);
+        g_key_file_get_integer_list(job->record, "guest", "ports", &count, nullptr);
     if (count != 2)
         return fail(error, "this node's configuration is out of date; run `stee config apply`");
     supervisor->join_ms = (int64_t)job_number(job, "guest", "join_timeout") * 1000;
     meeting = (struct meeting){.id = g_strjoin(" ", job_text(job, "job", "cluster"),
-                                               job_text(job, "job", "restart"), job->id, NULL),
+                                               job_text(job, "job", "restart"), job->id, nullptr),
                                .size = job_number(job, "allocation", "nodes"),
                                .first_port = ports[0],
                                .last_port = ports[1],

@@ -14,7 +14,7 @@ static bool forward(const struct job *job, virDomain *domain, const char *protoc
     g_autofree char *address = guest_address(job);
     g_autofree char *command =
         g_strdup_printf("hostfwd_add %s::%u-%s:%u", protocol, outer, address, inner);
-    AUTO_FREE char *complaint = NULL;
+    AUTO_FREE char *complaint = nullptr;
     if (virDomainQemuMonitorCommand(domain, command, &complaint,
                                     VIR_DOMAIN_QEMU_MONITOR_COMMAND_HMP))
         return fail(error, "can't open port %u: %s", outer, virGetLastErrorMessage());

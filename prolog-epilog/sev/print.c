@@ -3,8 +3,8 @@
 #include "prolog-epilog/sealed/launch.h"
 #include "sev.h"
 
-#define SAME_NODE 10
-#define OTHER_NODE 32
+constexpr int SAME_NODE = 10;
+constexpr int OTHER_NODE = 32;
 
 /* A made-up host with room for anything. CPUs beyond the list of nodes are on its last. */
 static struct topology *imagine_host(const char *cpu_list, const char *node_list)
@@ -14,8 +14,9 @@ static struct topology *imagine_host(const char *cpu_list, const char *node_list
     struct topology *host = topology_new();
     host->node_count = MAX_NUMA_NODES;
     for (guint i = 0; cpus[i]; i++) {
-        unsigned number = strtoul(cpus[i], NULL, 10);
-        unsigned node = strtoul(nodes[MIN(i, g_strv_length(nodes) - 1)], NULL, 10) % MAX_NUMA_NODES;
+        unsigned number = strtoul(cpus[i], nullptr, 10);
+        unsigned node =
+            strtoul(nodes[MIN(i, g_strv_length(nodes) - 1)], nullptr, 10) % MAX_NUMA_NODES;
         g_array_append_vals(host->cpus, &(struct host_cpu){number, node, number, 1}, 1);
         host->memory_mib[node] = UINT32_MAX;
         for (unsigned other = 0; other < MAX_NUMA_NODES; other++)
@@ -34,7 +35,7 @@ int sev_print_domain(int argc, char **argv)
                                      .channels = TEE_RUNDIR "/job-1/" CHANNELS,
                                      .memory_mib = 1024,
                                      .network = true};
-    const char *capabilities_path = NULL, *cpus = "", *nodes = "", *policy = "";
+    const char *capabilities_path = nullptr, *cpus = "", *nodes = "", *policy = "";
     gboolean exclusive = FALSE, sealed = FALSE;
     const GOptionEntry entries[] = {
         {"protection", 0, 0, G_OPTION_ARG_STRING, &request.protection,
@@ -50,22 +51,23 @@ int sev_print_domain(int argc, char **argv)
         {"cpus", 0, 0, G_OPTION_ARG_STRING, &cpus, "The job's CPUs", "0,1,4"},
         {"nodes", 0, 0, G_OPTION_ARG_STRING, &nodes, "The NUMA node of each", "0,0,1"},
         {"numa", 0, 0, G_OPTION_ARG_STRING, &policy, "As --tee-numa", "POLICY"},
-        {"exclusive", 0, 0, G_OPTION_ARG_NONE, &exclusive, "The cores are the job's own", NULL},
-        {"sealed", 0, 0, G_OPTION_ARG_NONE, &sealed, "A sealed job, with --image its system", NULL},
+        {"exclusive", 0, 0, G_OPTION_ARG_NONE, &exclusive, "The cores are the job's own", nullptr},
+        {"sealed", 0, 0, G_OPTION_ARG_NONE, &sealed, "A sealed job, with --image its system",
+         nullptr},
         {"scratch", 0, 0, G_OPTION_ARG_FILENAME, &request.scratch, "The scratch disk", "FILE"},
         {"memory", 0, 0, G_OPTION_ARG_INT64, &request.memory_mib, "The guest's memory", "MIB"},
-        {0},
+        {},
     };
     g_autoptr(GOptionContext) options = g_option_context_new("domain");
-    g_option_context_add_main_entries(options, entries, NULL);
-    g_autoptr(GError) error = NULL;
-    g_autofree char *capabilities = NULL;
-    g_autofree char *xml = NULL;
+    g_option_context_add_main_entries(options, entries, nullptr);
+    g_autoptr(GError) error = nullptr;
+    g_autofree char *capabilities = nullptr;
+    g_autofree char *xml = nullptr;
     if (g_option_context_parse(options, &argc, &argv, &error) &&
         (!capabilities_path ||
-         g_file_get_contents(capabilities_path, &capabilities, NULL, &error))) {
+         g_file_get_contents(capabilities_path, &capabilities, nullptr, &error))) {
         request.capabilities = capabilities ? capabilities : "";
-        request.kvm = request.amd = request.protection != NULL;
+        request.kvm = request.amd = request.protection != nullptr;
         request.exclusive = exclusive;
         g_autoptr(Topology) host = imagine_host(cpus, nodes);
         g_autoptr(Layout) layout =

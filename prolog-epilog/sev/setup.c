@@ -12,12 +12,12 @@
 #include "guest/channel/environment.h"
 #include "guest/channel/scope.h"
 
-#define MAX_TMP_ENTRIES 4096
+constexpr int MAX_TMP_ENTRIES = 4096;
 
 static char *content_of(const char *path)
 {
-    char *text = NULL;
-    return g_file_get_contents(path, &text, NULL, NULL) ? text : g_strdup("");
+    char *text = nullptr;
+    return g_file_get_contents(path, &text, nullptr, nullptr) ? text : g_strdup("");
 }
 
 /* The guest can't reach sssd or nscd, so the job's user and groups go into its files. */
@@ -35,13 +35,13 @@ static void put_accounts(struct buffer *out)
 
     g_autofree char *local = content_of("/etc/group");
     g_autoptr(GString) groups = g_string_new(local);
-    int count = getgroups(0, NULL);
+    int count = getgroups(0, nullptr);
     g_autofree gid_t *ids = g_new(gid_t, count + 1);
     ids[0] = getgid();
     count = getgroups(count, ids + 1);
     for (int i = 0; i <= count; i++) {
         const struct group *group = getgrgid(ids[i]);
-        g_autofree char *start = group ? g_strdup_printf("\n%s:", group->gr_name) : NULL;
+        g_autofree char *start = group ? g_strdup_printf("\n%s:", group->gr_name) : nullptr;
         if (!group || strstr(groups->str, start) || g_str_has_prefix(groups->str, start + 1))
             continue;
         g_autofree char *members = g_strjoinv(",", group->gr_mem);
@@ -73,9 +73,9 @@ static void put_network(const struct job *job, struct buffer *out)
     field_put(out, "gateway", GUEST_GATEWAY);
     g_autofree char *resolver = content_of("/etc/resolv.conf");
     g_autoptr(GRegex) local =
-        g_regex_new("^nameserver\\s+(127\\.\\S+|::1)", G_REGEX_MULTILINE | G_REGEX_RAW, 0, NULL);
-    g_autofree char *reachable =
-        g_regex_replace_literal(local, resolver, -1, 0, "nameserver " GUEST_NAME_SERVER, 0, NULL);
+        g_regex_new("^nameserver\\s+(127\\.\\S+|::1)", G_REGEX_MULTILINE | G_REGEX_RAW, 0, nullptr);
+    g_autofree char *reachable = g_regex_replace_literal(
+        local, resolver, -1, 0, "nameserver " GUEST_NAME_SERVER, 0, nullptr);
     field_put(out, "file", "/etc/resolv.conf\n%s", reachable);
 }
 
@@ -96,7 +96,7 @@ static void put_settings(struct buffer *out)
 
 char *shared_tmp(const struct job *job)
 {
-    AUTO_FREE char *folder = realpath(job_text(job, "job", "folder"), NULL);
+    AUTO_FREE char *folder = realpath(job_text(job, "job", "folder"), nullptr);
     if (!folder || !is_within(folder, "/tmp"))
         return g_strdup("");
     const char *slash = strchr(folder + 1, '/');
@@ -106,12 +106,12 @@ char *shared_tmp(const struct job *job)
 /* The user's own entries come first, so that other users can't crowd them out. */
 static void put_tmp_entries(struct buffer *out)
 {
-    g_autoptr(GDir) tmp = g_dir_open("/tmp", 0, NULL);
+    g_autoptr(GDir) tmp = g_dir_open("/tmp", 0, nullptr);
     size_t count = 0;
     for (int own = 1; tmp && own >= 0; own--) {
         g_dir_rewind(tmp);
         for (const char *name; count < MAX_TMP_ENTRIES && (name = g_dir_read_name(tmp));) {
-            g_autofree char *path = g_build_filename("/tmp", name, NULL);
+            g_autofree char *path = g_build_filename("/tmp", name, nullptr);
             struct stat file;
             if (lstat(path, &file) || (file.st_uid == getuid()) != own || stat(path, &file) ||
                 !(S_ISDIR(file.st_mode) ? access(path, X_OK) == 0

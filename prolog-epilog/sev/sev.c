@@ -30,14 +30,14 @@ bool guests_group(const struct job *job, gid_t *group, GError **error)
 
 int accept_qemu(int listener)
 {
-    int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    int fd = accept4(listener, nullptr, nullptr, SOCK_CLOEXEC);
     close(listener);
     return fd;
 }
 
 static int open_channel(const struct job *job, const char *name, GError **error)
 {
-    g_autofree char *path = g_build_filename(job->folder, CHANNELS, name, NULL);
+    g_autofree char *path = g_build_filename(job->folder, CHANNELS, name, nullptr);
     AUTO_CLOSE int listener = unix_listen(path);
     if (listener >= 0 && chown(path, job_number(job, "job", "uid"), 0) == 0)
         return steal_fd(&listener);

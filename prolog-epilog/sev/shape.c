@@ -3,14 +3,14 @@
 #include <inttypes.h>
 
 /* The guest's kernel gets this much of the base. QEMU, libvirt and the file server get the rest. */
-#define GUEST_PERCENT_OF_BASE 40
+constexpr int GUEST_PERCENT_OF_BASE = 40;
 /* Of what grows with the job, the host needs only page tables. */
-#define GUEST_PERCENT_OF_GROWTH 75
+constexpr int GUEST_PERCENT_OF_GROWTH = 75;
 /* A guest under QEMU 10 hangs at its start with 16 MiB. */
-#define BOUNCE_MIB_PER_QUEUE 64
+constexpr int BOUNCE_MIB_PER_QUEUE = 64;
 /* Each further queue takes 0.8% of this, which the guest's share of the growth can pay for. */
-#define GUEST_MIB_PER_QUEUE 8192
-#define MAX_QUEUES 16
+constexpr int GUEST_MIB_PER_QUEUE = 8192;
+constexpr int MAX_QUEUES = 16;
 
 bool split_memory(uint64_t allocated_mib, uint64_t base_mib, uint64_t percent,
                   struct memory_split *split, GError **error)

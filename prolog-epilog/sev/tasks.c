@@ -6,7 +6,7 @@
 #include "guest/channel/relay.h"
 #include "guest/channel/router.h"
 
-#define CLOCK_INTERVAL_MS ((int64_t)10 * 1000)
+constexpr int64_t CLOCK_INTERVAL_MS = 10 * 1000;
 #define MALFORMED "the guest sent a malformed message"
 
 static const struct part_context *part;
@@ -20,7 +20,7 @@ static bool join_peers(const struct frame *frame)
     static bool introduced;
     if (frame->type == FRAME_READY)
         return introduced && peers_await_ready(part, &refusal);
-    struct buffer peers = {0};
+    struct buffer peers = {};
     introduced = !introduced && peers_swap_keys(part, frame->data, &peers, &refusal);
     if (introduced)
         frame_put(&router.out, FRAME_PEERS, 0, peers.data, buffer_size(&peers));
@@ -45,7 +45,7 @@ static bool pass_to_supervisor(const struct frame *frame)
            frame_send(part->link, frame->type, frame->data, frame->size);
 }
 
-static void put_clock(void)
+static void put_clock()
 {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
@@ -65,7 +65,7 @@ static bool check_hello(const struct frame *frame, GError **error)
 }
 
 /* Each is told once, as soon as there is a task to tell it through. */
-static void pass_warnings(void)
+static void pass_warnings()
 {
     static bool told_cpus, told_policy, told_placement;
     static int64_t next_look;
@@ -82,8 +82,8 @@ static void pass_warnings(void)
     }
     if (told_placement || monotonic_ms() < next_look)
         return;
-    g_autofree char *text = NULL;
-    if (g_file_get_contents(job_path(part->job, JOB_WARNING), &text, NULL, NULL))
+    g_autofree char *text = nullptr;
+    if (g_file_get_contents(job_path(part->job, JOB_WARNING), &text, nullptr, nullptr))
         told_placement = router_tell(&router, text);
     else
         next_look = monotonic_ms() + RELAY_HEARTBEAT_MS;
@@ -102,7 +102,7 @@ static bool route(GError **error)
         if (result == ROUTER_PORT_CLOSED)
             return true;
         if (result == ROUTER_WOKEN) {
-            frame_put(&router.out, FRAME_STOP, 0, NULL, 0);
+            frame_put(&router.out, FRAME_STOP, 0, nullptr, 0);
             wake = -1;
         }
         pass_warnings();
@@ -121,7 +121,7 @@ static bool route(GError **error)
 bool run_tasks(const struct part_context *context, GError **error)
 {
     part = context;
-    struct buffer setup = {0};
+    struct buffer setup = {};
     if (!become_user(context->job, error) || !describe_job(context->job, &setup, error))
         return false;
     router = (struct router){.port = accept_qemu(context->fds[0]),

@@ -28,16 +28,16 @@ static gboolean put_value(const GMatchInfo *match, GString *result, void *fillin
 static void fill_text(struct filling *filling, xmlNode *node)
 {
     g_autofree char *text = g_regex_replace_eval(filling->placeholder, (char *)node->content, -1, 0,
-                                                 0, put_value, filling, NULL);
+                                                 0, put_value, filling, nullptr);
     xmlNodeSetContent(node, (xmlChar *)text);
 }
 
-/* Removes the attribute, and gives the value that it names; NULL if the element lacks it. */
+/* Removes the attribute, and gives the value that it names; nullptr if the element lacks it. */
 static const char *take_directive(struct filling *filling, xmlNode *element, const char *directive)
 {
     xmlChar *name = xmlGetProp(element, (const xmlChar *)directive);
     if (!name)
-        return NULL;
+        return nullptr;
     const char *value = value_of(filling, (char *)name);
     xmlFree(name);
     xmlUnsetProp(element, (const xmlChar *)directive);
@@ -96,21 +96,21 @@ static void fill_element(struct filling *filling, xmlNode *element)
 xmlDoc *template_fill(const char *path, GHashTable *values, GError **error)
 {
     g_autoptr(xmlDoc) document =
-        xmlReadFile(path, NULL,
+        xmlReadFile(path, nullptr,
                     XML_PARSE_NONET | XML_PARSE_NOBLANKS | XML_PARSE_NOCDATA | XML_PARSE_NOERROR |
                         XML_PARSE_NOWARNING);
     if (!document) {
         const xmlError *cause = xmlGetLastError();
         fail(error, "can't use the template %s: line %d: %s", path, cause ? cause->line : 0,
              cause ? g_strchomp(cause->message) : "unreadable");
-        return NULL;
+        return nullptr;
     }
-    g_autoptr(GRegex) placeholder = g_regex_new("\\$\\{([^}]*)\\}", 0, 0, NULL);
+    g_autoptr(GRegex) placeholder = g_regex_new("\\$\\{([^}]*)\\}", 0, 0, nullptr);
     struct filling filling = {.values = values, .placeholder = placeholder};
     fill_element(&filling, xmlDocGetRootElement(document));
     g_autofree char *unknown = filling.unknown;
     if (!unknown)
         return g_steal_pointer(&document);
     fail(error, "the template %s uses \"%s\", which has no value", path, unknown);
-    return NULL;
+    return nullptr;
 }

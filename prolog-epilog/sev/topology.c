@@ -4,7 +4,7 @@
 
 #include "guest/channel/protocol.h"
 
-struct topology *topology_new(void)
+struct topology *topology_new()
 {
     struct topology *topology = g_new0(struct topology, 1);
     topology->cpus = g_array_new(FALSE, FALSE, sizeof(struct host_cpu));
@@ -22,10 +22,10 @@ static void read_core(const char *root, struct host_cpu *cpu)
 {
     g_autofree char *path = g_strdup_printf(
         "%s/sys/devices/system/cpu/cpu%u/topology/thread_siblings_list", root, cpu->number);
-    g_autofree char *list = NULL;
-    if (!g_file_get_contents(path, &list, NULL, NULL))
+    g_autofree char *list = nullptr;
+    if (!g_file_get_contents(path, &list, nullptr, nullptr))
         return;
-    cpu->core = strtoul(list, NULL, 10);
+    cpu->core = strtoul(list, nullptr, 10);
     cpu->threads = 0;
     for (char *at = list; g_ascii_isdigit(*at); at += *at == ',') {
         unsigned long first = strtoul(at, &at, 10);
@@ -38,7 +38,8 @@ static void read_nodes(struct topology *topology)
     topology->node_count = MIN(numa_max_node() + 1, MAX_NUMA_NODES);
     struct bitmask *allowed = numa_get_mems_allowed();
     for (int node = 0; node < (int)topology->node_count; node++) {
-        long long bytes = numa_bitmask_isbitset(allowed, node) ? numa_node_size64(node, NULL) : 0;
+        long long bytes =
+            numa_bitmask_isbitset(allowed, node) ? numa_node_size64(node, nullptr) : 0;
         topology->memory_mib[node] = MAX(bytes, 0) >> 20;
         for (int other = 0; other < (int)topology->node_count; other++)
             topology->distance[node][other] = numa_distance(node, other);

@@ -10,7 +10,7 @@ struct host_cpu {
     unsigned threads; /* how many CPUs its core has, the job's or not */
 };
 
-#define MAX_NUMA_NODES 64
+constexpr int MAX_NUMA_NODES = 64;
 
 struct topology {
     GArray *cpus;        /* of struct host_cpu: those that the job may use */
@@ -21,7 +21,7 @@ struct topology {
 };
 
 typedef struct topology Topology;
-struct topology *topology_new(void);
+struct topology *topology_new();
 void topology_free(struct topology *topology);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Topology, topology_free)
 

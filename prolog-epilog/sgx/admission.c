@@ -23,7 +23,8 @@ static bool is_level(const char *level)
 
 static bool is_listed(const struct job *job, const char *list, const char *name)
 {
-    g_auto(GStrv) names = g_key_file_get_string_list(job->record, "cluster", list, NULL, NULL);
+    g_auto(GStrv) names =
+        g_key_file_get_string_list(job->record, "cluster", list, nullptr, nullptr);
     g_autofree char *lower = g_ascii_strdown(name, -1);
     return names && g_strv_contains((const char *const *)names, lower);
 }
@@ -57,8 +58,8 @@ static bool learn_minimum(const struct job *job, GError **error)
 
 static bool has_minimum(const struct job *job)
 {
-    g_autofree char *learnt = NULL;
-    g_file_get_contents(job_path(job, JOB_MINIMUM), &learnt, NULL, NULL);
+    g_autofree char *learnt = nullptr;
+    g_file_get_contents(job_path(job, JOB_MINIMUM), &learnt, nullptr, nullptr);
     return may_have_minimum(job) && g_strcmp0(learnt, "no") != 0;
 }
 
@@ -86,7 +87,7 @@ bool check_container(const struct job *job, const struct backend *backend, GHash
         return learn_minimum(job, error);
     if (!is_in_guest(job, backend) || access(job_path(job, JOB_USERS_RECORD), F_OK) == 0)
         return true;
-    g_autofree char *record = g_key_file_to_data(job->record, NULL, NULL);
+    g_autofree char *record = g_key_file_to_data(job->record, nullptr, nullptr);
     return job_write(job, JOB_USERS_RECORD, record, job_number(job, "job", "uid"), error);
 }
 

@@ -48,7 +48,7 @@ static inline bool is_whole_job(uint32_t step)
 
 /* In the order in which a task joins them. */
 enum { USER_NAMESPACE, MOUNT_NAMESPACE, NAMESPACES };
-_Static_assert(NAMESPACES <= MAX_PASSED_FDS, "they travel in one message");
+static_assert(NAMESPACES <= MAX_PASSED_FDS, "they travel in one message");
 
 /* Moves this process to new ones, in which it has these ids. */
 bool make_namespaces(uid_t user, gid_t group);

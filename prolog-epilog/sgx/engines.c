@@ -8,7 +8,7 @@
 
 #define HOLDER SHARE_MOUNT "/" SHARED_HOLDER
 
-G_GNUC_PRINTF(2, 3) static void add(struct launch *launch, const char *format, ...)
+[[gnu::format(printf, 2, 3)]] static void add(struct launch *launch, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -41,7 +41,7 @@ static void add_mount(struct launch *launch, const char *source, const char *tar
 
 static void add_mounts(struct launch *launch)
 {
-    g_autofree char *share = g_build_filename(launch->state, SHARE, NULL);
+    g_autofree char *share = g_build_filename(launch->state, SHARE, nullptr);
     add_mount(launch, share, SHARE_MOUNT);
     for (size_t i = 0; i < launch->binds->len; i++)
         add_mount(launch, launch->binds->pdata[i], launch->binds->pdata[i]);
@@ -59,8 +59,9 @@ static void plan_apptainer(struct launch *launch)
 /* Podman's state is the job's own: through the home folder, jobs on all nodes would share one. */
 static void add_podman_storage(struct launch *launch)
 {
-    g_autofree char *own = g_build_filename(launch->home, ".local/share/containers/storage", NULL);
-    g_autofree char *plain = g_build_filename(own, "vfs-images", NULL);
+    g_autofree char *own =
+        g_build_filename(launch->home, ".local/share/containers/storage", nullptr);
+    g_autofree char *plain = g_build_filename(own, "vfs-images", nullptr);
     const char *driver = access(plain, F_OK) == 0 ? "vfs" : "overlay";
     add(launch, "--root=%s/storage", launch->state);
     add(launch, "--runroot=%s/run", launch->state);
@@ -73,8 +74,8 @@ static void add_podman_storage(struct launch *launch)
 
 static void add_file(struct launch *launch, const char *target, const char *text)
 {
-    g_autofree char *source = g_build_filename(launch->state, basename(target), NULL);
-    g_file_set_contents_full(source, text, -1, 0, 0644, NULL);
+    g_autofree char *source = g_build_filename(launch->state, basename(target), nullptr);
+    g_file_set_contents_full(source, text, -1, 0, 0644, nullptr);
     add_mount(launch, source, target);
 }
 
@@ -142,7 +143,7 @@ bool plan_launch(const struct job *job, struct launch *launch, GError **error)
     const char *name = job_text(job, "partition", "engine");
     const char *program = job_text(job, "partition", "engine_path");
     g_autofree char *folder = *program ? g_path_get_dirname(program) : g_strdup("/usr/local/bin");
-    g_autofree char *path = g_strconcat(folder, ":/usr/bin:/usr/sbin:/bin:/sbin", NULL);
+    g_autofree char *path = g_strconcat(folder, ":/usr/bin:/usr/sbin:/bin:/sbin", nullptr);
     set(launch, "PATH", path);
     set(launch, "HOME", launch->home);
     set(launch, "TMPDIR", launch->state);
@@ -154,7 +155,7 @@ bool plan_launch(const struct job *job, struct launch *launch, GError **error)
         add(launch, "--hold");
         add(launch, "%u", getuid());
         add(launch, "%u", getgid());
-        g_ptr_array_add(launch->argv, NULL);
+        g_ptr_array_add(launch->argv, nullptr);
         return true;
     }
     return fail(error, "this release of slurm-tee has no container engine \"%s\"", name);

@@ -14,8 +14,8 @@ static char *as_path(const char *given, char **env, const char *folder)
     if (g_path_is_absolute(given))
         return g_strdup(given);
     if (home && g_str_has_prefix(given, "~/"))
-        return g_build_filename(home, given + 1, NULL);
-    return g_build_filename(submitted ? submitted : folder, given, NULL);
+        return g_build_filename(home, given + 1, nullptr);
+    return g_build_filename(submitted ? submitted : folder, given, nullptr);
 }
 
 /* Apptainer's references all have a transport, but Podman's can be a bare name. */
@@ -30,7 +30,7 @@ static bool may_be_reference(const char *given, const char *engine)
 static bool examine_path(const char *path, struct image *image, GError **error)
 {
     struct stat file;
-    image->name = realpath(path, NULL);
+    image->name = realpath(path, nullptr);
     if (!image->name || stat(image->name, &file) ||
         access(image->name, S_ISDIR(file.st_mode) ? R_OK | X_OK : R_OK))
         return fail_errno(error, "can't read the image %s", path);
@@ -42,7 +42,7 @@ static bool examine_path(const char *path, struct image *image, GError **error)
 static bool check_allowed(const struct job *job, const struct image *image, GError **error)
 {
     g_auto(GStrv) patterns =
-        g_key_file_get_string_list(job->record, "partition", "allowed_images", NULL, NULL);
+        g_key_file_get_string_list(job->record, "partition", "allowed_images", nullptr, nullptr);
     if (!patterns || !*patterns)
         return true;
     /* A reference can name a file too, and that way climb out of an allowed folder. */

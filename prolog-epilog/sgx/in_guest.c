@@ -8,10 +8,11 @@
 
 int main(int argc, char **argv)
 {
-    g_autoptr(Job) job = argc == 3 ? job_new(argv[1], NULL) : NULL;
+    g_autoptr(Job) job = argc == 3 ? job_new(argv[1], nullptr) : nullptr;
     struct memory_split memory;
-    if (!job || !g_key_file_load_from_file(job->record, job_path(job, JOB_USERS_RECORD), 0, NULL) ||
-        !job_memory(job, &memory, NULL)) {
+    if (!job ||
+        !g_key_file_load_from_file(job->record, job_path(job, JOB_USERS_RECORD), 0, nullptr) ||
+        !job_memory(job, &memory, nullptr)) {
         g_printerr("This program is for a task's launcher to start.\n");
         return 2;
     }
@@ -22,5 +23,5 @@ int main(int argc, char **argv)
                             .memory_mib = memory.job_mib,
                             .listener = KEEPER_SOCKET_FD,
                             .link = -1};
-    return !keep_container(&keeper, NULL);
+    return !keep_container(&keeper, nullptr);
 }

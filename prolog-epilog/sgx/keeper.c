@@ -28,9 +28,9 @@ static struct {
     GError *error;
 } state;
 
-static void report_enclaves(void)
+static void report_enclaves()
 {
-    struct buffer facts = {0};
+    struct buffer facts = {};
     field_put(&facts, "debug_enclaves", "%" PRIu64, state.debug_enclaves);
     field_put(&facts, "enclaves", "%" PRIu64, state.enclaves);
     frame_send(state.keeper->link, FRAME_FACTS, facts.data, buffer_size(&facts));
@@ -45,13 +45,13 @@ static void send_failure(int fd, const char *cause)
 
 static void count_in(struct launcher *launcher, const char *step, const char *tasks)
 {
-    launcher->step = g_ascii_strtoull(step, NULL, 10);
+    launcher->step = g_ascii_strtoull(step, nullptr, 10);
     launcher->running = true;
     state.running++;
     void *key = GUINT_TO_POINTER(launcher->step);
     size_t awaited = GPOINTER_TO_SIZE(g_hash_table_lookup(state.awaited, key));
     if (awaited == 0)
-        awaited = g_ascii_strtoull(tasks, NULL, 10);
+        awaited = g_ascii_strtoull(tasks, nullptr, 10);
     if (awaited > 1)
         g_hash_table_insert(state.awaited, key, GSIZE_TO_POINTER(awaited - 1));
     else
@@ -61,19 +61,19 @@ static void count_in(struct launcher *launcher, const char *step, const char *ta
 static void admit(int fd, struct launcher *launcher, const struct frame *request)
 {
     struct container *container = &state.container;
-    const char *step = field_get(request, "step", NULL);
-    const char *tasks = field_get(request, "tasks", NULL);
+    const char *step = field_get(request, "step", nullptr);
+    const char *tasks = field_get(request, "tasks", nullptr);
     if (!step || !tasks || launcher->running)
         return;
     if (buffer_size(&container->description) == 0 && !state.error &&
         start_container(state.keeper, request, container, &state.error)) {
         report_enclaves();
-        frame_send(state.keeper->link, FRAME_READY, NULL, 0);
+        frame_send(state.keeper->link, FRAME_READY, nullptr, 0);
     }
     /* On the host, the supervisor writes the cause down for every task. */
     state.ended = state.error && state.keeper->link >= 0;
     if (state.error) {
-        if (!state.ended && send_fds(fd, NULL, 0))
+        if (!state.ended && send_fds(fd, nullptr, 0))
             send_failure(fd, state.error->message);
         return;
     }
@@ -99,10 +99,10 @@ static void judge(int fd, struct launcher *launcher)
     if (is_last && state.enclaves == 0 && !job_is_emulated(state.keeper->job))
         send_failure(fd, NO_ENCLAVE);
     else
-        frame_send(fd, FRAME_STOP, NULL, 0);
+        frame_send(fd, FRAME_STOP, nullptr, 0);
 }
 
-static gboolean on_launcher(int fd, GIOCondition condition G_GNUC_UNUSED, void *data)
+static gboolean on_launcher(int fd, GIOCondition, void *data)
 {
     struct launcher *launcher = data;
     struct frame frame;
@@ -115,7 +115,7 @@ static gboolean on_launcher(int fd, GIOCondition condition G_GNUC_UNUSED, void *
             judge(fd, launcher);
         } else if (frame.type == FRAME_FACTS) {
             state.enclaves++;
-            state.debug_enclaves += !field_get(&frame, "production", NULL);
+            state.debug_enclaves += !field_get(&frame, "production", nullptr);
             report_enclaves();
         }
     }
@@ -128,18 +128,17 @@ static gboolean on_launcher(int fd, GIOCondition condition G_GNUC_UNUSED, void *
     return G_SOURCE_REMOVE;
 }
 
-static gboolean on_call(int listener, GIOCondition condition G_GNUC_UNUSED,
-                        void *data G_GNUC_UNUSED)
+static gboolean on_call(int listener, GIOCondition, void *)
 {
-    int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    int fd = accept4(listener, nullptr, nullptr, SOCK_CLOEXEC);
     if (fd >= 0)
         g_unix_fd_add(fd, G_IO_IN | G_IO_HUP, on_launcher, g_new0(struct launcher, 1));
     return G_SOURCE_CONTINUE;
 }
 
-static gboolean on_stop(int link, GIOCondition condition G_GNUC_UNUSED, void *data G_GNUC_UNUSED)
+static gboolean on_stop(int link, GIOCondition, void *)
 {
-    frame_send(link, FRAME_STOP, NULL, 0);
+    frame_send(link, FRAME_STOP, nullptr, 0);
     state.ended = true;
     return G_SOURCE_REMOVE;
 }
@@ -147,12 +146,13 @@ static gboolean on_stop(int link, GIOCondition condition G_GNUC_UNUSED, void *da
 bool keep_container(const struct keeper *keeper, GError **error)
 {
     state.keeper = keeper;
-    state.awaited = g_hash_table_new(NULL, NULL);
-    g_unix_fd_add(keeper->listener, G_IO_IN, on_call, NULL);
+    state.awaited = g_hash_table_new(nullptr, nullptr);
+    g_unix_fd_add(keeper->listener, G_IO_IN, on_call, nullptr);
     if (keeper->link >= 0)
-        g_unix_fd_add_full(G_PRIORITY_LOW, keeper->link, G_IO_IN | G_IO_HUP, on_stop, NULL, NULL);
+        g_unix_fd_add_full(G_PRIORITY_LOW, keeper->link, G_IO_IN | G_IO_HUP, on_stop, nullptr,
+                           nullptr);
     while (!state.ended)
-        g_main_context_iteration(NULL, TRUE);
+        g_main_context_iteration(nullptr, TRUE);
     if (state.error)
         g_propagate_error(error, state.error);
     return !state.error;

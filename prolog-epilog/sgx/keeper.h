@@ -30,7 +30,7 @@ struct launch {
     GPtrArray *binds; /* paths that are the same in the container */
     GPtrArray *argv;
     char **env;
-    GSpawnChildSetupFunc prepare; /* takes the launch; may be NULL */
+    GSpawnChildSetupFunc prepare; /* takes the launch; may be nullptr */
 };
 
 /* engines.c: fills in the command line, and adds to the environment. */

@@ -8,7 +8,7 @@
 
 #include "guest/channel/scope.h"
 
-static _Noreturn void give_up(const char *what)
+[[noreturn]] static void give_up(const char *what)
 {
     dprintf(STDERR_FILENO, "can't %s: %m\n", what);
     _exit(1);
@@ -16,7 +16,7 @@ static _Noreturn void give_up(const char *what)
 
 static void make_folder(const char *top, const char *path)
 {
-    g_autofree char *folder = g_build_filename(top, path, NULL);
+    g_autofree char *folder = g_build_filename(top, path, nullptr);
     g_mkdir_with_parents(folder, 0755);
 }
 

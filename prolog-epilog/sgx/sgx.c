@@ -50,7 +50,7 @@ static bool grant_devices(const struct job *job, GError **error)
         g_autofree char *copy = g_strdup_printf("%s/device%zu", job_path(job, JOB_CONTAINER), i);
         if (S_ISCHR(real.st_mode) && (mknod(copy, S_IFCHR | 0600, real.st_rdev) ||
                                       chown(copy, job_number(job, "job", "uid"), 0) ||
-                                      mount(copy, devices[i], NULL, MS_BIND, NULL)))
+                                      mount(copy, devices[i], nullptr, MS_BIND, nullptr)))
             return fail_errno(error, "can't grant %s to the job", devices[i]);
     }
     return any || fail(error, "there is no SGX device, %s; turn SGX on in the node's firmware",
@@ -61,10 +61,11 @@ static bool grant_devices(const struct job *job, GError **error)
 static bool make_state(const struct job *job, GError **error)
 {
     const char *state = job_path(job, JOB_CONTAINER), *proc = job_path(job, IN_SHARE(SHARED_PROC));
-    if (unshare(CLONE_NEWNS) || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) ||
+    if (unshare(CLONE_NEWNS) || mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr) ||
         mkdir(state, 0) || mount("tmpfs", state, "tmpfs", MS_NOSUID, "mode=700,size=100%") ||
-        g_mkdir_with_parents(proc, 0700) || mount("/proc", proc, NULL, MS_BIND | MS_REC, NULL) ||
-        mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL))
+        g_mkdir_with_parents(proc, 0700) ||
+        mount("/proc", proc, nullptr, MS_BIND | MS_REC, nullptr) ||
+        mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, nullptr))
         return fail_errno(error, "can't make the engine's mount namespace");
     return true;
 }

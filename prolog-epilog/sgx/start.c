@@ -14,12 +14,12 @@
 #include "guest/channel/environment.h"
 #include "guest/channel/scope.h"
 
-#define LOG_TAIL 1500
+constexpr int LOG_TAIL = 1500;
 
 static char **job_environment(const struct frame *request)
 {
     g_autoptr(GStrvBuilder) env = g_strv_builder_new();
-    for (const char *variable = NULL; (variable = field_get(request, "env", variable));)
+    for (const char *variable = nullptr; (variable = field_get(request, "env", variable));)
         g_strv_builder_add(env, variable);
     return g_strv_builder_end(env);
 }
@@ -43,7 +43,7 @@ static void bind_folder(GPtrArray *binds, const char *path)
         !g_regex_match_simple("^/((usr(/local)?/)?(s?bin|lib(32|64|x32|exec)?(/.*)?)|usr(/local)?|"
                               "etc|opt|run|var|(dev|proc|sys)(/.*)?)?/*$",
                               path, G_REGEX_RAW, 0) &&
-        !g_ptr_array_find_with_equal_func(binds, path, g_str_equal, NULL))
+        !g_ptr_array_find_with_equal_func(binds, path, g_str_equal, nullptr))
         g_ptr_array_add(binds, g_strdup(path));
 }
 
@@ -56,19 +56,20 @@ static GPtrArray *choose_binds(const struct job *job, const struct frame *reques
                                const char *home)
 {
     GPtrArray *binds = g_ptr_array_new_with_free_func(g_free);
-    g_auto(GStrv) sites = g_key_file_get_string_list(job->record, "partition", "binds", NULL, NULL);
+    g_auto(GStrv) sites =
+        g_key_file_get_string_list(job->record, "partition", "binds", nullptr, nullptr);
     for (char **path = sites; path && *path; path++)
         g_ptr_array_add(binds, g_strdup(*path));
     const char *const own[] = {"/tmp",
                                "/var/tmp",
                                home,
-                               field_get(request, "folder", NULL),
+                               field_get(request, "folder", nullptr),
                                g_environ_getenv(env, "SLURM_SUBMIT_DIR"),
                                g_environ_getenv(env, "TMPDIR")};
     for (size_t i = 0; i < G_N_ELEMENTS(own); i++)
         bind_folder(binds, own[i]);
-    g_autofree char *spool = g_path_get_dirname(field_get(request, "program", NULL));
-    if (g_ascii_strtoull(field_get(request, "step", NULL), NULL, 10) == SLURM_BATCH_SCRIPT)
+    g_autofree char *spool = g_path_get_dirname(field_get(request, "program", nullptr));
+    if (g_ascii_strtoull(field_get(request, "step", nullptr), nullptr, 10) == SLURM_BATCH_SCRIPT)
         bind_folder(binds, spool);
     g_ptr_array_sort(binds, by_path);
     return binds;
@@ -76,8 +77,8 @@ static GPtrArray *choose_binds(const struct job *job, const struct frame *reques
 
 static bool copy_program(const char *source, const char *share, const char *name, GError **error)
 {
-    g_autofree char *target = g_build_filename(share, name, NULL);
-    g_autofree char *bytes = NULL;
+    g_autofree char *target = g_build_filename(share, name, nullptr);
+    g_autofree char *bytes = nullptr;
     size_t size;
     return g_file_get_contents(source, &bytes, &size, error) &&
            g_file_set_contents_full(target, bytes, (gssize)size, 0, 0700, error);
@@ -87,12 +88,12 @@ static bool copy_program(const char *source, const char *share, const char *name
 static bool furnish_share(const char *share, GError **error)
 {
     static const char *const commands[] = {PROXIED_COMMANDS};
-    g_autofree char *bin = g_build_filename(share, SHARED_BIN, NULL);
-    g_autofree char *proc = g_build_filename(share, SHARED_PROC, NULL);
+    g_autofree char *bin = g_build_filename(share, SHARED_BIN, nullptr);
+    g_autofree char *proc = g_build_filename(share, SHARED_PROC, nullptr);
     if (g_mkdir_with_parents(bin, 0700) || (symlink("/proc", proc) && errno != EEXIST))
         return fail_errno(error, "can't set up %s", share);
     for (size_t i = 0; i < G_N_ELEMENTS(commands); i++) {
-        g_autofree char *link = g_build_filename(bin, commands[i], NULL);
+        g_autofree char *link = g_build_filename(bin, commands[i], nullptr);
         if (symlink("../agent", link))
             return fail_errno(error, "can't make %s", link);
     }
@@ -117,8 +118,8 @@ static bool explain_engine(const struct launch *launch, GPid pid, int log, GErro
 /* The holder's connection, which is to stay open; or -1. */
 static int run_engine(struct launch *launch, const char *share, GError **error)
 {
-    g_autofree char *socket = g_build_filename(share, SHARED_SOCKET, NULL);
-    g_autofree char *log_path = g_build_filename(launch->state, "log", NULL);
+    g_autofree char *socket = g_build_filename(share, SHARED_SOCKET, nullptr);
+    g_autofree char *log_path = g_build_filename(launch->state, "log", nullptr);
     AUTO_CLOSE int listener = unix_listen(socket);
     AUTO_CLOSE int log = open(log_path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
     if (listener < 0 || log < 0) {
@@ -136,7 +137,7 @@ static int run_engine(struct launch *launch, const char *share, GError **error)
     struct pollfd fds[] = {{listener, POLLIN, 0}, {engine, POLLIN, 0}};
     while (poll(fds, G_N_ELEMENTS(fds), -1) < 0) {
     }
-    int holder = fds[0].revents ? accept4(listener, NULL, NULL, SOCK_CLOEXEC) : -1;
+    int holder = fds[0].revents ? accept4(listener, nullptr, nullptr, SOCK_CLOEXEC) : -1;
     if (holder < 0)
         explain_engine(launch, pid, log, error);
     return holder;
@@ -144,12 +145,12 @@ static int run_engine(struct launch *launch, const char *share, GError **error)
 
 static bool check_enclave_needs(const struct frame *found, const char *image, GError **error)
 {
-    if (!field_get(found, "runtime", NULL))
+    if (!field_get(found, "runtime", nullptr))
         return fail(error,
                     "the image %s has neither SCONE nor Gramine, so nothing in it could enter an "
                     "enclave; use an image built for one of them, or --tee=sev",
                     image);
-    return field_get(found, "device", NULL) ||
+    return field_get(found, "device", nullptr) ||
            fail(error,
                 "the container can't open the SGX device; have the engine mount all of /dev");
 }
@@ -157,8 +158,8 @@ static bool check_enclave_needs(const struct frame *found, const char *image, GE
 static bool take_over(const struct keeper *keeper, int holder, const char *image,
                       struct container *container, GError **error)
 {
-    struct buffer in = {0};
-    struct frame found = {0};
+    struct buffer in = {};
+    struct frame found = {};
     bool taken = (receive_fds(holder, container->namespaces, NAMESPACES) &&
                   frame_receive(holder, &in, &found) && found.type == FRAME_SETUP) ||
                  fail(error, "the container of %s ended as it began", image);
@@ -175,14 +176,14 @@ static bool take_over(const struct keeper *keeper, int holder, const char *image
 bool start_container(const struct keeper *keeper, const struct frame *request,
                      struct container *container, GError **error)
 {
-    const char *folder = field_get(request, "folder", NULL);
-    if (!folder || !field_get(request, "program", NULL))
+    const char *folder = field_get(request, "folder", nullptr);
+    if (!folder || !field_get(request, "program", nullptr))
         return fail(error, "a task's launcher is from another release");
     g_auto(GStrv) env = job_environment(request);
-    struct image image = {0};
+    struct image image = {};
     bool found = find_image(keeper->job, env, folder, &image, error);
     g_autofree char *name = image.name;
-    g_autofree char *share = g_build_filename(keeper->state, SHARE, NULL);
+    g_autofree char *share = g_build_filename(keeper->state, SHARE, nullptr);
     if (!found || !furnish_share(share, error))
         return false;
 
@@ -190,7 +191,7 @@ bool start_container(const struct keeper *keeper, const struct frame *request,
     g_autofree char *home =
         g_strdup(user && access(user->pw_dir, X_OK) == 0 ? user->pw_dir : keeper->state);
     g_autoptr(GPtrArray) binds =
-        choose_binds(keeper->job, request, env, user ? user->pw_dir : NULL);
+        choose_binds(keeper->job, request, env, user ? user->pw_dir : nullptr);
     g_autoptr(GPtrArray) argv = g_ptr_array_new_with_free_func(g_free);
     struct launch launch = {.state = keeper->state,
                             .home = home,

@@ -29,7 +29,7 @@ int main(int argc, char **argv)
 {
     if (argc > 1 && strcmp(argv[1], "domain") == 0)
         return sev_print_domain(argc - 1, argv + 1);
-    g_autoptr(Job) job = job_new(argv[1], NULL);
+    g_autoptr(Job) job = job_new(argv[1], nullptr);
     if (!job) {
         g_printerr("This program is for slurm-tee's plugin to start. See also: %s domain --help\n",
                    argv[0]);
@@ -37,12 +37,12 @@ int main(int argc, char **argv)
     }
     sigset_t all;
     sigfillset(&all);
-    sigprocmask(SIG_BLOCK, &all, NULL);
+    sigprocmask(SIG_BLOCK, &all, nullptr);
 
     g_autoptr(GPtrArray) parts = g_ptr_array_new_with_free_func(g_free);
     struct supervisor supervisor = {
         .job = job, .started_ms = monotonic_ms(), .console = -1, .parts = parts};
-    g_autoptr(GError) error = NULL;
+    g_autoptr(GError) error = nullptr;
     if (supervise(&supervisor, &error))
         return 0;
     job_note_failure(job, error->message);

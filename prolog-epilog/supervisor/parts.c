@@ -25,21 +25,21 @@ static void close_all_but(int link, const int *fds)
     }
 }
 
-static _Noreturn void run_part(const struct part_context *context, const char *name,
-                               part_body *body)
+[[noreturn]] static void run_part(const struct part_context *context, const char *name,
+                                  part_body *body)
 {
     close_all_but(context->link, context->fds);
-    g_autofree char *title = g_strconcat("tee-", name, NULL);
+    g_autofree char *title = g_strconcat("tee-", name, nullptr);
     prctl(PR_SET_NAME, title);
     sigset_t none;
     sigemptyset(&none);
     signal(SIGPIPE, SIG_IGN);
-    sigprocmask(SIG_SETMASK, &none, NULL);
+    sigprocmask(SIG_SETMASK, &none, nullptr);
     struct rlimit files;
     getrlimit(RLIMIT_NOFILE, &files);
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
 
-    g_autoptr(GError) error = NULL;
+    g_autoptr(GError) error = nullptr;
     if (!body(context, &error)) {
         g_autofree char *text = g_strndup(error->message, MAX_FACTS - 1);
         frame_send(context->link, FRAME_FAILED, text, strlen(text) + 1);
@@ -70,16 +70,17 @@ bool is_called_off(int milliseconds)
     sigemptyset(&stop);
     sigaddset(&stop, SIGTERM);
     struct timespec limit = {milliseconds / 1000, milliseconds % 1000 * 1000000L};
-    return sigtimedwait(&stop, NULL, &limit) > 0;
+    return sigtimedwait(&stop, nullptr, &limit) > 0;
 }
 
 bool become_user(const struct job *job, GError **error)
 {
-    g_auto(GStrv) listed = g_key_file_get_string_list(job->record, "job", "groups", NULL, NULL);
+    g_auto(GStrv) listed =
+        g_key_file_get_string_list(job->record, "job", "groups", nullptr, nullptr);
     size_t count = listed ? g_strv_length(listed) : 0;
     g_autofree gid_t *groups = g_new0(gid_t, count + 1);
     for (size_t i = 0; i < count; i++)
-        groups[i] = g_ascii_strtoull(listed[i], NULL, 10);
+        groups[i] = g_ascii_strtoull(listed[i], nullptr, 10);
     if (setgroups(count, groups) || setgid(job_number(job, "job", "gid")) ||
         setuid(job_number(job, "job", "uid")) || prctl(PR_SET_DUMPABLE, 0))
         return fail_errno(error, "can't become the job's user");
@@ -88,7 +89,7 @@ bool become_user(const struct job *job, GError **error)
 
 void report_fact(const struct part_context *context, const char *name, uint64_t value)
 {
-    struct buffer fact = {0};
+    struct buffer fact = {};
     field_put(&fact, name, "%" PRIu64, value);
     frame_send(context->link, FRAME_FACTS, fact.data, buffer_size(&fact));
     buffer_free(&fact);

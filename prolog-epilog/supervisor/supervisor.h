@@ -13,7 +13,7 @@ struct supervisor {
     int64_t deadline_ms;  /* for a part to report FRAME_READY, or 0 */
     int console;          /* a listening socket whose last words explain a failure, or -1 */
     GPtrArray *parts;     /* of struct part */
-    struct part *machine; /* gets the FRAME_FREEZE that other parts send, or NULL */
+    struct part *machine; /* gets the FRAME_FREEZE that other parts send, or nullptr */
     /* For a job on several nodes. */
     int64_t join_ms;
     void (*tell_others)(const struct supervisor *supervisor, const char *cause);

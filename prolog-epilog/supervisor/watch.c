@@ -10,8 +10,8 @@
 
 #include "guest/channel/scope.h"
 
-#define MAX_FACTS_OF_A_PART 64
-#define CONSOLE_TAIL 2048
+constexpr int MAX_FACTS_OF_A_PART = 64;
+constexpr int CONSOLE_TAIL = 2048;
 
 struct watch {
     struct supervisor *supervisor;
@@ -25,10 +25,10 @@ struct watch {
 
 static struct watch watch;
 
-static void save_facts(void)
+static void save_facts()
 {
-    g_autofree char *text = g_key_file_to_data(watch.facts, NULL, NULL);
-    job_write(watch.supervisor->job, JOB_FACTS, text, 0, NULL);
+    g_autofree char *text = g_key_file_to_data(watch.facts, nullptr, nullptr);
+    job_write(watch.supervisor->job, JOB_FACTS, text, 0, nullptr);
 }
 
 static void note(const char *name, int64_t value)
@@ -56,21 +56,21 @@ static void give_up(char *cause)
 
 static void take_facts(const struct part *part, const struct frame *frame)
 {
-    for (const char *field = NULL; (field = field_next(frame, field));) {
+    for (const char *field = nullptr; (field = field_next(frame, field));) {
         if (!g_regex_match_simple("^[a-z][a-z0-9_]{0,39}=[0-9]{1,19}$", field,
                                   G_REGEX_DOLLAR_ENDONLY | G_REGEX_RAW, 0))
             continue;
         g_auto(GStrv) pair = g_strsplit(field, "=", 2);
         size_t count = 0;
-        g_strfreev(g_key_file_get_keys(watch.facts, part->name, &count, NULL));
+        g_strfreev(g_key_file_get_keys(watch.facts, part->name, &count, nullptr));
         if (count < MAX_FACTS_OF_A_PART ||
-            g_key_file_has_key(watch.facts, part->name, pair[0], NULL))
+            g_key_file_has_key(watch.facts, part->name, pair[0], nullptr))
             g_key_file_set_value(watch.facts, part->name, pair[0], pair[1]);
     }
     save_facts();
 }
 
-static gboolean on_deadline(void *data G_GNUC_UNUSED)
+static gboolean on_deadline(void *)
 {
     if (!watch.serving && watch.supervisor->meeting)
         give_up(
@@ -101,13 +101,13 @@ static void take_frame(struct part *part, const struct frame *frame)
         g_source_remove(watch.deadline);
         watch.deadline =
             g_timeout_add(supervisor->deadline_ms + (supervisor->meeting ? supervisor->join_ms : 0),
-                          on_deadline, NULL);
+                          on_deadline, nullptr);
     }
 }
 
-static gboolean on_link(int fd, GIOCondition condition G_GNUC_UNUSED, void *data)
+static gboolean on_link(int fd, GIOCondition, void *data)
 {
-    struct buffer in = {0};
+    struct buffer in = {};
     struct frame frame;
     bool open = buffer_fill(&in, fd);
     if (frame_take(&in, &frame) > 0)
@@ -116,7 +116,7 @@ static gboolean on_link(int fd, GIOCondition condition G_GNUC_UNUSED, void *data
     return open;
 }
 
-static gboolean on_console(int fd, GIOCondition condition G_GNUC_UNUSED, void *data G_GNUC_UNUSED)
+static gboolean on_console(int fd, GIOCondition, void *)
 {
     char text[CONSOLE_TAIL];
     ssize_t got = read(fd, text, sizeof text);
@@ -132,15 +132,15 @@ static gboolean on_console(int fd, GIOCondition condition G_GNUC_UNUSED, void *d
     return got > 0;
 }
 
-static gboolean on_console_call(int fd, GIOCondition condition G_GNUC_UNUSED, void *data)
+static gboolean on_console_call(int fd, GIOCondition, void *data)
 {
-    int console = accept4(fd, NULL, NULL, SOCK_CLOEXEC);
+    int console = accept4(fd, nullptr, nullptr, SOCK_CLOEXEC);
     if (console >= 0)
-        g_unix_fd_add_full(G_PRIORITY_HIGH, console, G_IO_IN | G_IO_HUP, on_console, data, NULL);
+        g_unix_fd_add_full(G_PRIORITY_HIGH, console, G_IO_IN | G_IO_HUP, on_console, data, nullptr);
     return G_SOURCE_REMOVE;
 }
 
-static void reap(void)
+static void reap()
 {
     int status;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
@@ -154,13 +154,13 @@ static void reap(void)
     }
 }
 
-static gboolean on_signal(int fd, GIOCondition condition G_GNUC_UNUSED, void *data G_GNUC_UNUSED)
+static gboolean on_signal(int fd, GIOCondition, void *)
 {
     struct signalfd_siginfo info;
     if (!read_all(fd, &info, sizeof info) || info.ssi_signo == SIGCHLD)
         reap();
     else if (watch.serving)
-        watch.serving->stopping = frame_send(watch.serving->link, FRAME_STOP, NULL, 0);
+        watch.serving->stopping = frame_send(watch.serving->link, FRAME_STOP, nullptr, 0);
     else
         watch.ended = true;
     return G_SOURCE_CONTINUE;
@@ -178,18 +178,18 @@ bool watch_parts(struct supervisor *supervisor, GError **error)
     sigaddset(&signals, SIGCHLD);
     sigaddset(&signals, SIGTERM);
     AUTO_CLOSE int signal_fd = signalfd(-1, &signals, SFD_CLOEXEC);
-    g_unix_fd_add(signal_fd, G_IO_IN, on_signal, NULL);
+    g_unix_fd_add(signal_fd, G_IO_IN, on_signal, nullptr);
     for (size_t i = 0; i < supervisor->parts->len; i++) {
         struct part *part = supervisor->parts->pdata[i];
         g_unix_fd_add(part->link, G_IO_IN | G_IO_HUP, on_link, part);
     }
     if (supervisor->console >= 0)
-        g_unix_fd_add(supervisor->console, G_IO_IN, on_console_call, NULL);
+        g_unix_fd_add(supervisor->console, G_IO_IN, on_console_call, nullptr);
     if (supervisor->deadline_ms > 0)
-        watch.deadline = g_timeout_add(supervisor->deadline_ms, on_deadline, NULL);
+        watch.deadline = g_timeout_add(supervisor->deadline_ms, on_deadline, nullptr);
 
     while (!watch.ended)
-        g_main_context_iteration(NULL, TRUE);
+        g_main_context_iteration(nullptr, TRUE);
     if (watch.error)
         g_propagate_error(error, watch.error);
     return !watch.error;

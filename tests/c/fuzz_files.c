@@ -5,13 +5,12 @@
 #include "prolog-epilog/files/files.h"
 
 /* In place of server.c. */
-void files_reply(uint64_t unique G_GNUC_UNUSED, ssize_t result G_GNUC_UNUSED,
-                 const void *data G_GNUC_UNUSED, uint64_t stale G_GNUC_UNUSED)
+void files_reply(uint64_t, ssize_t, const void *, uint64_t)
 {
 }
 
 /* The test that starts it gives it an empty folder as its working folder, and no rights. */
-int LLVMFuzzerInitialize(int *argc G_GNUC_UNUSED, char ***argv G_GNUC_UNUSED)
+int LLVMFuzzerInitialize(int *, char ***)
 {
     if (getuid() == 0 || !nodes_start("."))
         abort();
@@ -36,7 +35,7 @@ static void remember(uint32_t opcode, const char *reply, ssize_t size)
 /* The input is a run of: opcode, choices, size, then that many bytes of the request's body. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static _Alignas(8) char reply[MAX_FILE_TRANSFER];
+    alignas(8) static char reply[MAX_FILE_TRANSFER];
     for (size_t at = 0; at + 3 <= size && at + 3 + data[at + 2] <= size; at += 3 + data[at + 2]) {
         size_t length = data[at + 2];
         g_autofree struct fuse_in_header *header = g_malloc(sizeof *header + length);

@@ -11,8 +11,8 @@ static volatile size_t sink;
 static bool read_everything(const struct frame *frame)
 {
     if (frame->type == FRAME_FACTS || frame->type == FRAME_FAILED || frame->type == FRAME_SETUP)
-        for (const char *field = NULL; (field = field_next(frame, field));)
-            sink += strlen(field) + (field_get(frame, "a", NULL) != NULL);
+        for (const char *field = nullptr; (field = field_next(frame, field));)
+            sink += strlen(field) + (field_get(frame, "a", nullptr) != nullptr);
     return true;
 }
 
@@ -29,7 +29,7 @@ static void read_request(uint32_t session, const struct exec_request *request,
 }
 
 /* Linked in place of fork, so that no input starts a process. */
-pid_t __wrap_fork(void) /* NOLINT: the linker chooses the name */
+pid_t __wrap_fork() /* NOLINT: the linker chooses the name */
 {
     errno = EAGAIN;
     return -1;
@@ -60,9 +60,9 @@ static void try_runner(const uint8_t *data, size_t size, bool with_session)
 {
     AUTO_CLOSE int guest = -1;
     AUTO_CLOSE int port = port_with(data, size, &guest);
-    struct buffer in = {0}, request = {0};
+    struct buffer in = {}, request = {};
     exec_encode(
-        &(struct exec_request){.folder = "/", .argv = (char *[]){"x", NULL}, .env = environ},
+        &(struct exec_request){.folder = "/", .argv = (char *[]){"x", nullptr}, .env = environ},
         &request);
     if (with_session)
         frame_put(&in, FRAME_EXEC, 1, request.data, buffer_size(&request));
@@ -86,7 +86,7 @@ static void try_request(const uint8_t *data, size_t size)
     AUTO_FREE struct exec_request *request =
         exec_decode(&(struct frame){FRAME_EXEC, 1, whole, body});
     if (request)
-        read_request(1, request, &(struct buffer){0});
+        read_request(1, request, &(struct buffer){});
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

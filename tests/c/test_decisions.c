@@ -17,7 +17,7 @@ TEST(the_job_gets_back_exactly_the_memory_it_asked_for)
         uint64_t percent = g_rand_int_range(chance, 0, 20);
         uint64_t allocated = asked + base + (asked * percent + 99) / 100; /* as the filter does */
         struct memory_split split;
-        assert_true(split_memory(allocated, base, percent, &split, NULL));
+        assert_true(split_memory(allocated, base, percent, &split, nullptr));
         assert_int_equal(split.job_mib, asked);
         assert_in_range(split.guest_mib, asked + base / 3, allocated - base / 2);
     }
@@ -25,14 +25,14 @@ TEST(the_job_gets_back_exactly_the_memory_it_asked_for)
 
 TEST(too_little_memory_names_the_remedy)
 {
-    g_autoptr(GError) error = NULL;
-    assert_false(split_memory(384, 384, 4, &(struct memory_split){0}, &error));
+    g_autoptr(GError) error = nullptr;
+    assert_false(split_memory(384, 384, 4, &(struct memory_split){}, &error));
     assert_contains(error->message, "raise --mem");
 }
 
 static void assert_folders(const char *membership, const char *expected)
 {
-    g_auto(GStrv) folders = cgroup_folders("/r", membership, "12", NULL);
+    g_auto(GStrv) folders = cgroup_folders("/r", membership, "12", nullptr);
     g_autofree char *joined = folders ? g_strjoinv(" ", folders) : g_strdup("none");
     assert_string_equal(joined, expected);
 }
@@ -69,7 +69,7 @@ TEST(a_guest_has_only_the_protections_that_its_kernel_lists)
 
 TEST(port_lists)
 {
-    uint16_t ports[MAX_PORTS] = {0};
+    uint16_t ports[MAX_PORTS] = {};
     assert_int_equal(parse_ports("1024,65535", ports), 2);
     assert_int_equal(ports[1], 65535);
     const char *bad[] = {"", "1023", "65536", "2000,", ",2000", "2000 ", "18446744073709553616"};
@@ -77,7 +77,7 @@ TEST(port_lists)
         assert_int_equal(parse_ports(bad[i], ports), -1);
 }
 
-int main(void)
+int main()
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_job_gets_back_exactly_the_memory_it_asked_for),
@@ -87,5 +87,5 @@ int main(void)
         cmocka_unit_test(a_guest_has_only_the_protections_that_its_kernel_lists),
         cmocka_unit_test(port_lists),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -28,9 +28,9 @@ CONFINED = """
 def test_no_input_upsets_the_host(target, tmp_path):
     glib = subprocess.check_output(["pkg-config", "--cflags", "--libs", "glib-2.0"], text=True)
     flags = ["-g", "-O1", "-D_GNU_SOURCE", f"-I{CHECKOUT}", "-fsanitize=fuzzer,address,undefined"]
-    flags += ["-fno-sanitize-recover=all", "-o", tmp_path / target]
+    flags += ["-std=gnu23", "-fno-sanitize-recover=all", "-o", tmp_path / target]
     source = CHECKOUT / f"tests/c/{target}.c"
-    subprocess.run(["clang", *flags, source, *TARGETS[target], *glib.split()], check=True)
+    subprocess.run(["clang-22", *flags, source, *TARGETS[target], *glib.split()], check=True)
 
     runs = os.environ.get("FUZZ_RUNS", "100000")
     options = ["-seed=1", f"-runs={runs}", "-max_len=2048", "-len_control=0"]

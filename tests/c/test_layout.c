@@ -108,7 +108,7 @@ TEST(any_allocation_gets_a_shape_that_qemu_accepts)
         g_autoptr(Layout) layout = layout_plan(host, &(struct layout_request){policy, mib, true});
 
         assert_int_equal(layout->sockets * layout->cores * layout->threads, host->cpus->len);
-        assert_int_equal(layout->notice != NULL, strcmp(layout->policy, policy) != 0);
+        assert_int_equal(layout->notice != nullptr, strcmp(layout->policy, policy) != 0);
         for (unsigned i = 0; i < layout->share_count; i++) {
             assert_true(host->memory_mib[layout->shares[i].node] > 0);
             placed += layout->shares[i].memory_mib;
@@ -127,7 +127,7 @@ TEST(bounce_buffers_grow_only_with_what_can_pay_for_them)
     assert_int_equal(io_shape(1 << 20, 128).bounce_mib, 1024);
 }
 
-int main(void)
+int main()
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(threads_of_a_core_are_neighbours_in_the_guest),
@@ -139,5 +139,5 @@ int main(void)
         cmocka_unit_test(any_allocation_gets_a_shape_that_qemu_accepts),
         cmocka_unit_test(bounce_buffers_grow_only_with_what_can_pay_for_them),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

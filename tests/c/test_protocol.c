@@ -12,7 +12,7 @@ TEST(frames_survive_any_split_of_the_stream)
     static char data[MAX_CHUNK];
     for (size_t i = 0; i < sizeof data; i++)
         data[i] = (char)g_rand_int(chance);
-    struct buffer wire = {0}, in = {0};
+    struct buffer wire = {}, in = {};
     size_t sizes[200];
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         sizes[i] = g_rand_int_range(chance, 0, i % 10 ? 50 : MAX_CHUNK + 1);
@@ -44,18 +44,18 @@ TEST(a_frame_past_a_limit_is_refused_before_its_body)
         {FRAME_READY, 0, 1},
     };
     for (size_t i = 0; i < COUNT_OF(bad); i++) {
-        struct buffer in = {0};
+        struct buffer in = {};
         buffer_append(&in, &bad[i], sizeof bad[i]);
-        assert_int_equal(frame_take(&in, &(struct frame){0}), -1);
+        assert_int_equal(frame_take(&in, &(struct frame){}), -1);
         buffer_free(&in);
     }
 }
 
 TEST(text_must_end_within_its_frame)
 {
-    struct buffer in = {0};
+    struct buffer in = {};
     frame_put(&in, FRAME_FAILED, 0, "abc", 3);
-    assert_int_equal(frame_take(&in, &(struct frame){0}), -1);
+    assert_int_equal(frame_take(&in, &(struct frame){}), -1);
     buffer_free(&in);
 }
 
@@ -64,9 +64,9 @@ TEST(a_request_arrives_as_it_was_sent_or_not_at_all)
     struct exec_request sent = {.head = {.group_count = 2, .umask = 027},
                                 .groups = (gid_t[]){7, 42100},
                                 .folder = "/a b",
-                                .argv = (char *[]){"run", "", "x\ny", NULL},
-                                .env = (char *[]){"A=1", NULL}};
-    struct buffer out = {0};
+                                .argv = (char *[]){"run", "", "x\ny", nullptr},
+                                .env = (char *[]){"A=1", nullptr}};
+    struct buffer out = {};
     exec_encode(&sent, &out);
     struct frame frame = {FRAME_EXEC, 1, buffer_size(&out), out.data};
     AUTO_FREE struct exec_request *got = exec_decode(&frame);
@@ -88,12 +88,12 @@ TEST(a_request_arrives_as_it_was_sent_or_not_at_all)
 
 TEST(fields_repeat_and_are_not_confused_by_their_values)
 {
-    struct buffer out = {0};
+    struct buffer out = {};
     field_put(&out, "cpus", "cpu=9");
     field_put(&out, "cpu", "%d", 1);
     field_put(&out, "cpu", "%s", "");
     struct frame frame = {FRAME_SETUP, 0, buffer_size(&out), out.data};
-    const char *first = field_get(&frame, "cpu", NULL);
+    const char *first = field_get(&frame, "cpu", nullptr);
     const char *second = field_get(&frame, "cpu", first);
     assert_string_equal(first, "1");
     assert_string_equal(second, "");
@@ -129,7 +129,7 @@ TEST(output_in_the_window_stays_within_a_free_slot)
         assert_int_equal(announce(&bad[i], 1), ROUTER_BAD_FRAME);
 }
 
-int main(void)
+int main()
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(frames_survive_any_split_of_the_stream),
@@ -139,5 +139,5 @@ int main(void)
         cmocka_unit_test(output_in_the_window_stays_within_a_free_slot),
         cmocka_unit_test(fields_repeat_and_are_not_confused_by_their_values),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

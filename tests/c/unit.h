@@ -11,5 +11,5 @@
 
 #include <glib.h>
 
-#define TEST(name) static void name(void **state G_GNUC_UNUSED)
+#define TEST(name) static void name(void **)
 #define assert_contains(text, part) assert_non_null(strstr(text, part))

@@ -19,7 +19,7 @@ int main(int argc, char **argv)
     }
     g_autoptr(GKeyFile) figures = g_key_file_new();
     epc_sample(&faults, figures);
-    g_autofree char *text = g_key_file_to_data(figures, NULL, NULL);
+    g_autofree char *text = g_key_file_to_data(figures, nullptr, nullptr);
     fputs(text, stdout);
     return 0;
 }

@@ -22,22 +22,21 @@ static char *root;
 static GKeyFile *figures, *facts;
 static GStringChunk *paths;
 
-static int set_up(void **state G_GNUC_UNUSED)
+static int set_up(void **)
 {
-    root = g_dir_make_tmp(NULL, NULL);
+    root = g_dir_make_tmp(nullptr, nullptr);
     figures = g_key_file_new();
     facts = g_key_file_new();
     paths = g_string_chunk_new(256);
     return !root;
 }
 
-static int remove_entry(const char *path, const struct stat *file G_GNUC_UNUSED,
-                        int type G_GNUC_UNUSED, struct FTW *place G_GNUC_UNUSED)
+static int remove_entry(const char *path, const struct stat *, int, struct FTW *)
 {
     return remove(path);
 }
 
-static int clean_up(void **state G_GNUC_UNUSED)
+static int clean_up(void **)
 {
     int failed = nftw(root, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
     g_free(root);
@@ -49,7 +48,7 @@ static int clean_up(void **state G_GNUC_UNUSED)
 
 static char *at(const char *name)
 {
-    g_autofree char *path = g_build_filename(root, name, NULL);
+    g_autofree char *path = g_build_filename(root, name, nullptr);
     return g_string_chunk_insert(paths, path);
 }
 
@@ -57,13 +56,13 @@ static void put(const char *name, const char *text)
 {
     g_autofree char *folder = g_path_get_dirname(at(name));
     g_mkdir_with_parents(folder, 0700);
-    assert_true(g_file_set_contents_full(at(name), text, -1, 0, 0600, NULL));
+    assert_true(g_file_set_contents_full(at(name), text, -1, 0, 0600, nullptr));
 }
 
 static uint64_t part(const char *name, const char *key)
 {
-    return g_key_file_has_key(figures, name, key, NULL)
-               ? g_key_file_get_uint64(figures, name, key, NULL)
+    return g_key_file_has_key(figures, name, key, nullptr)
+               ? g_key_file_get_uint64(figures, name, key, nullptr)
                : UNKNOWN;
 }
 
@@ -74,13 +73,13 @@ static uint64_t value(const char *name)
 
 static void assert_source(const char *name, const char *expected)
 {
-    g_autofree char *source = g_key_file_get_string(figures, name, FIGURE_SOURCE, NULL);
+    g_autofree char *source = g_key_file_get_string(figures, name, FIGURE_SOURCE, nullptr);
     assert_string_equal(source, expected);
 }
 
 static struct run a_run(enum kind kind, const char *facts_text)
 {
-    assert_true(g_key_file_load_from_data(facts, facts_text, (gsize)-1, 0, NULL));
+    assert_true(g_key_file_load_from_data(facts, facts_text, (gsize)-1, 0, nullptr));
     struct tally tally = {.first_start_us = 1100000, .last_exit_us = 5000000, .admitted = true};
     return (struct run){.kind = kind, .tally = tally, .figures = figures, .facts = facts};
 }
@@ -88,7 +87,7 @@ static struct run a_run(enum kind kind, const char *facts_text)
 static void sample(const char *own_cgroup)
 {
     struct job_cgroups cgroups;
-    assert_true(job_cgroups_find(&cgroups, (char *[]){at("other/tee"), at(own_cgroup), NULL}));
+    assert_true(job_cgroups_find(&cgroups, (char *[]){at("other/tee"), at(own_cgroup), nullptr}));
     usage_sample(&cgroups, at("proc"), &(struct tally){.used[USED_READ] = 1000}, figures);
     job_cgroups_clear(&cgroups);
 }
@@ -238,7 +237,7 @@ TEST(only_plausible_numbers_are_taken_from_the_profiler)
     profiler_parse("[profile]\noverhead_seconds=nan\n[page_loads]\n0128=7\nsource=1\n64=-1\n"
                    "32=9223372036854775808\n[usage.threads]\nvalue=1\n",
                    figures);
-    g_autofree char *text = g_key_file_to_data(figures, NULL, NULL);
+    g_autofree char *text = g_key_file_to_data(figures, nullptr, nullptr);
     assert_string_equal(text, "[profile.page_loads]\nsource=referenced_bits\n128=7\n");
     profiler_parse("[profile]\noverhead_seconds=1.25\n", figures);
     assert_int_equal(value("profile.overhead_seconds"), 1250000);
@@ -248,7 +247,7 @@ TEST(a_full_spool_keeps_what_it_has_and_counts_the_rest)
 {
     const char *ids[] = {"a", "b", "c", "d", "e"};
     for (size_t i = 0; i < G_N_ELEMENTS(ids); i++)
-        assert_int_equal(spool_add(at("state/spool"), 2, ids[i], "{}", NULL), i < 2);
+        assert_int_equal(spool_add(at("state/spool"), 2, ids[i], "{}", nullptr), i < 2);
     struct stat file;
     assert_true(stat(at("state/spool/b.json"), &file) == 0 && (file.st_mode & 077) == 0);
     assert_true(stat(at("state/spool/dropped"), &file) == 0 && file.st_size == 3);
@@ -257,16 +256,16 @@ TEST(a_full_spool_keeps_what_it_has_and_counts_the_rest)
 TEST(any_name_comes_out_as_valid_json_of_a_storable_length)
 {
     g_autoptr(GRand) chance = g_rand_new_with_seed(5);
-    g_autoptr(Job) job = job_new("7", NULL);
+    g_autoptr(Job) job = job_new("7", nullptr);
     struct run run = a_run(NATIVE, "");
     for (int round = 0; round < 300; round++) {
         for (size_t i = 0; i < sizeof run.tally.job.name - 1; i++)
             run.tally.job.name[i] = (char)g_rand_int_range(chance, 1, 256);
         g_autofree char *text = observation_json(job, &run, root);
-        assert_true(g_utf8_validate(text, -1, NULL));
+        assert_true(g_utf8_validate(text, -1, nullptr));
         for (const char *c = text; *c; c++)
             assert_true((unsigned char)*c >= ' ');
-        g_autoptr(JsonNode) parsed = json_from_string(text, NULL);
+        g_autoptr(JsonNode) parsed = json_from_string(text, nullptr);
         JsonObject *described = json_object_get_object_member(json_node_get_object(parsed), "job");
         assert_in_range(g_utf8_strlen(json_object_get_string_member(described, "name"), -1), 1,
                         1024);
@@ -275,7 +274,7 @@ TEST(any_name_comes_out_as_valid_json_of_a_storable_length)
 
 TEST(a_run_has_one_id_and_the_next_run_another)
 {
-    g_autoptr(Job) job = job_new("7", NULL);
+    g_autoptr(Job) job = job_new("7", nullptr);
     job_set(job, "job", "started_us", "1");
     g_autofree char *first = observation_id(job), *again = observation_id(job);
     job_set(job, "job", "started_us", "2");
@@ -287,7 +286,7 @@ TEST(a_run_has_one_id_and_the_next_run_another)
 
 #define WITH_TREE(name) cmocka_unit_test_setup_teardown(name, set_up, clean_up)
 
-int main(void)
+int main()
 {
     const struct CMUnitTest tests[] = {
         WITH_TREE(cgroup_v2_gives_the_tasks_figures_and_not_slurms_or_ours),
@@ -304,5 +303,5 @@ int main(void)
         WITH_TREE(any_name_comes_out_as_valid_json_of_a_storable_length),
         WITH_TREE(a_run_has_one_id_and_the_next_run_another),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

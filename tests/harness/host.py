@@ -48,7 +48,7 @@ def _prepare(folder):
     paths.root.mkdir(parents=True, exist_ok=True)
     install.install(paths)
     source = Path(__file__).with_name("host_init.c")
-    subprocess.run(["gcc", "-static", "-o", folder / "init", source], check=True)
+    subprocess.run(["gcc", "-std=gnu23", "-static", "-o", folder / "init", source], check=True)
     modules = ["9p", "9pnet_virtio", "veth", "kvm_amd"]
     build.build(_generic_kernel(), folder / "init", modules, folder / "image")
     unit = _UNIT.format(source=paths.source, python=VENV / "bin/python", name=paths.name)

@@ -13,11 +13,11 @@ static void need(long result, const char *what)
         err(1, "%s", what);
 }
 
-int main(void)
+int main()
 {
-    glob_t modules = {0};
+    glob_t modules = {};
 
-    glob("/modules/*.ko", 0, NULL, &modules);
+    glob("/modules/*.ko", 0, nullptr, &modules);
     for (size_t i = 0; i < modules.gl_pathc; i++) {
         const char *file = modules.gl_pathv[i];
         need(syscall(SYS_finit_module, open(file, O_RDONLY | O_CLOEXEC), "", 0), file);
@@ -25,15 +25,14 @@ int main(void)
     globfree(&modules);
 
     need(mount("root", "/host", "9p", MS_RDONLY, "trans=virtio,msize=512000,cache=loose"), "9p");
-    need(mount("changes", "/sys", "tmpfs", 0, NULL), "tmpfs");
+    need(mount("changes", "/sys", "tmpfs", 0, nullptr), "tmpfs");
     need(mkdir("/sys/upper", 0755) | mkdir("/sys/work", 0755) | mkdir("/new", 0755), "mkdir");
     need(
         mount("root", "/new", "overlay", 0, "lowerdir=/host,upperdir=/sys/upper,workdir=/sys/work"),
         "overlay");
     need(chdir("/new"), "chdir");
-    need(mount(".", "/", NULL, MS_MOVE, NULL), "move the root");
+    need(mount(".", "/", nullptr, MS_MOVE, nullptr), "move the root");
     need(chroot("."), "chroot");
-    execl("/lib/systemd/systemd", "systemd", "--unit=checks.service", "--show-status=no",
-          (char *)NULL);
+    execl("/lib/systemd/systemd", "systemd", "--unit=checks.service", "--show-status=no", nullptr);
     err(1, "systemd");
 }

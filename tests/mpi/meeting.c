@@ -9,23 +9,23 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define ROUNDS 2
-#define DEADLINE_MS 100000
+constexpr int ROUNDS = 2;
+constexpr int DEADLINE_MS = 100'000;
 
 static size_t attend(const struct meeting *meeting, unsigned rank)
 {
-    GError *error = NULL;
-    struct buffer own = {0}, table = {0}, ready = {0};
+    GError *error = nullptr;
+    struct buffer own = {}, table = {}, ready = {};
     field_put(&own, "key", "%064u", rank);
     field_put(&own, "port", "61000");
     field_put(&own, "host", "node%04u.cluster.example", rank);
     if (!meeting_attend(meeting, "localhost", rank, &own, &table, &error) ||
-        !meeting_attend(meeting, "localhost", rank, &(struct buffer){0}, &ready, &error))
+        !meeting_attend(meeting, "localhost", rank, &(struct buffer){}, &ready, &error))
         errx(1, "%s", error->message);
     struct frame said = fields_of(&table);
-    const char *key = NULL;
+    const char *key = nullptr;
     for (unsigned other = 0; other < meeting->size; other++)
-        if (!(key = field_get(&said, "key", key)) || strtoul(key, NULL, 10) != other)
+        if (!(key = field_get(&said, "key", key)) || strtoul(key, nullptr, 10) != other)
             errx(1, "node %u lacks the key of node %u", rank, other);
     return said.size;
 }
@@ -35,12 +35,13 @@ int main(int argc, char **argv)
     if (argc != 5)
         errx(2, "usage: meeting ID SIZE FIRST LAST");
     int64_t start = monotonic_ms();
-    struct meeting meeting = {argv[1], strtoul(argv[2], NULL, 10), 62000, 62999,
-                              "",      start + DEADLINE_MS};
-    unsigned first = strtoul(argv[3], NULL, 10), port;
+    struct meeting meeting = {
+        argv[1], strtoul(argv[2], nullptr, 10), 62000, 62999, "", start + DEADLINE_MS};
+    unsigned first = strtoul(argv[3], nullptr, 10), port;
     if (first == 0 && fork() == 0)
-        return !meeting_host(&meeting, meeting_reserve_port(&meeting, &port, NULL), ROUNDS, NULL);
-    for (unsigned rank = first + 1; rank <= strtoul(argv[4], NULL, 10); rank++)
+        return !meeting_host(&meeting, meeting_reserve_port(&meeting, &port, nullptr), ROUNDS,
+                             nullptr);
+    for (unsigned rank = first + 1; rank <= strtoul(argv[4], nullptr, 10); rank++)
         if (fork() == 0)
             return attend(&meeting, rank) == 0;
     size_t table = attend(&meeting, first);

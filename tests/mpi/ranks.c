@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define WORDS 20000
+constexpr int WORDS = 20'000;
 
 /*
  * Over TCP, MPICH before 4.2 hangs in MPI_Finalize, natively too, if a rank finishes there before
@@ -13,7 +13,7 @@
  */
 static void await_all(int rank, int size)
 {
-    int sent[64] = {0}, got[64];
+    int sent[64] = {}, got[64];
     MPI_Alltoall(sent, 1, MPI_INT, got, 1, MPI_INT, MPI_COMM_WORLD);
     char name[32];
     for (int other = 0; other <= size; other++) {
@@ -30,7 +30,7 @@ int main(int argc, char **argv)
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
-    if (argc > 1 && strtol(argv[1], NULL, 10) == rank)
+    if (argc > 1 && strtol(argv[1], nullptr, 10) == rank)
         MPI_Abort(MPI_COMM_WORLD, 9);
     MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
     MPI_Comm_size(node, &neighbours);

@@ -42,7 +42,9 @@ def jobs(lab):
 def program(lab):
     folder = lab.folder()
     shutil.copy(Path(__file__).with_name("ranks.c"), folder)
-    lab.run(["mpicc.mpich", "-o", "ranks", "ranks.c"], cwd=folder, check=True)
+    lab.run(
+        ["mpicc.mpich", "-cc=gcc", "-std=gnu23", "-o", "ranks", "ranks.c"], cwd=folder, check=True
+    )
     return folder / "ranks"
 
 

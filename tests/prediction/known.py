@@ -19,7 +19,7 @@ PROGRAMS = {
 
 def build(folder):
     source = Path(__file__).with_name("pages.c")
-    flags = ["-O2", "-Wall", "-Wextra", "-Werror", "-pthread"]
+    flags = ["-std=gnu23", "-O2", "-Wall", "-Wextra", "-Werror", "-pthread"]
     subprocess.run(["cc", *flags, source, "-o", folder / "pages"], check=True)
     return folder / "pages"
 

@@ -56,7 +56,7 @@ static void *run(void *argument)
         if (pattern == CHASE || words > 1)
             state += sum; /* always zero, but the processor must wait to know */
     }
-    return NULL;
+    return nullptr;
 }
 
 static uint64_t count(uint64_t capacity)
@@ -101,13 +101,14 @@ int main(int argc, char **argv)
         return 2;
     while (pattern < PATTERNS && strcmp(names[pattern], argv[2]) != 0)
         pattern++;
-    pages = strtoull(argv[3], NULL, 10) * PAGES_PER_MIB;
-    accesses = strtoull(argv[4], NULL, 10);
-    threads = strtoull(argv[5], NULL, 10);
+    pages = strtoull(argv[3], nullptr, 10) * PAGES_PER_MIB;
+    accesses = strtoull(argv[4], nullptr, 10);
+    threads = strtoull(argv[5], nullptr, 10);
     if (pattern == PATTERNS || pages < PAGES_PER_MIB || threads < 1 || threads > MOST_THREADS)
         return 2;
     if (strcmp(argv[1], "count") == 0)
-        return printf("%ju\n", (uintmax_t)count(strtoull(argv[6], NULL, 10) * PAGES_PER_MIB)) < 0;
+        return printf("%ju\n", (uintmax_t)count(strtoull(argv[6], nullptr, 10) * PAGES_PER_MIB)) <
+               0;
 
     memory = aligned_alloc(PAGE, pages * PAGE);
     if (!memory)
@@ -118,10 +119,10 @@ int main(int argc, char **argv)
     uint64_t started = 0;
     for (; started < threads; started++) {
         numbers[started] = started;
-        if (pthread_create(&workers[started], NULL, run, &numbers[started]) != 0)
+        if (pthread_create(&workers[started], nullptr, run, &numbers[started]) != 0)
             return 1;
     }
     while (started > 0)
-        pthread_join(workers[--started], NULL);
+        pthread_join(workers[--started], nullptr);
     return 0;
 }

@@ -28,7 +28,7 @@ class Site:
         ]
         sources += ["tests/sealing/machine.c", "guest/channel/io.c"]
         flags = ["-D_GNU_SOURCE", "-I.", "-fsanitize=address,undefined", "-fno-sanitize-recover"]
-        argv = ["gcc", *flags, *sources, *LIBRARIES, "-o", self.folder / "init"]
+        argv = ["gcc", "-std=gnu23", *flags, *sources, *LIBRARIES, "-o", self.folder / "init"]
         subprocess.run(argv, cwd=CHECKOUT, check=True)
         return self.folder / "init"
 

@@ -12,26 +12,25 @@
 
 #include "guest/channel/scope.h"
 
-#define EPYC_MILAN 0xa00f11
+constexpr int EPYC_MILAN = 0xa00f11;
 
-void machine_start(void)
+void machine_start()
 {
     port_use(STDIN_FILENO);
-    must(mount("vmstat", "/proc/vmstat", NULL, MS_BIND, NULL) == 0, "mount the counters");
+    must(mount("vmstat", "/proc/vmstat", nullptr, MS_BIND, nullptr) == 0, "mount the counters");
 }
 
-bool machine_report(const unsigned char *report_data, unsigned char *report)
+bool machine_report(const unsigned char *, unsigned char *)
 {
-    (void)report_data, (void)report;
     return false;
 }
 
-json_t *machine_shape(void)
+json_t *machine_shape()
 {
     return json_pack("{si si}", "vcpus", 1, "cpu_signature", EPYC_MILAN);
 }
 
-void machine_lock(void)
+void machine_lock()
 {
 }
 
@@ -41,21 +40,20 @@ int disk_open(size_t index)
     return open(path, O_RDONLY | O_CLOEXEC);
 }
 
-void disk_mount_verified(size_t index, const struct part *part, const char *folder)
+void disk_mount_verified(size_t, const struct part *part, const char *folder)
 {
-    (void)index;
     make_folder(folder, 0755);
-    must(mount(part->digest, folder, NULL, MS_BIND, NULL) == 0, "mount the image or public data");
+    must(mount(part->digest, folder, nullptr, MS_BIND, nullptr) == 0,
+         "mount the image or public data");
 }
 
-void disk_mount_scratch(size_t index, bool on_disk, const char *folder)
+void disk_mount_scratch(size_t, bool, const char *folder)
 {
-    (void)index, (void)on_disk;
     make_folder(folder, 0755);
     must(mount("scratch", folder, "tmpfs", 0, "mode=755,size=32m") == 0, "mount scratch");
 }
 
-void disk_check_scratch(void)
+void disk_check_scratch()
 {
     FILE *log = fopen("kmsg", "re");
     if (!log)
@@ -66,7 +64,7 @@ void disk_check_scratch(void)
 }
 
 /* A made-up key, and no tunnel. */
-json_t *network_make_key(void)
+json_t *network_make_key()
 {
     unsigned char key[DIGEST_SIZE];
     char hex[HEX_DIGEST_SIZE];
@@ -75,7 +73,6 @@ json_t *network_make_key(void)
     return json_string(hex);
 }
 
-void network_join(const struct manifest *manifest, const json_t *keys)
+void network_join(const struct manifest *, const json_t *)
 {
-    (void)manifest, (void)keys;
 }

@@ -27,7 +27,8 @@ def test_a_step_is_admitted_only_if_it_is_noted_as_the_first(tmp_path):
     glib = subprocess.check_output(["pkg-config", "--cflags", "--libs", "glib-2.0"], text=True)
     sources = [f"prolog-epilog/common/{name}.c" for name in ("backend", "error")]
     sources += ['-DTEE_LIBEXECDIR=""', "prolog-epilog/sealed/admission.c", "-xc", "-"]
-    argv = ["gcc", "-D_GNU_SOURCE", "-I.", *sources, *glib.split(), "-o", tmp_path / "admit"]
+    flags = ["-std=gnu23", "-D_GNU_SOURCE", "-I.", "-o", tmp_path / "admit"]
+    argv = ["gcc", *flags, *sources, *glib.split()]
     subprocess.run(argv, input=CALLER, text=True, cwd=CHECKOUT, check=True)
 
     def admit():

@@ -40,7 +40,7 @@ _REMEDY = "install the packages that docs/sealed.md lists for the system image"
 
 def _run(*argv: str | Path, cwd: Path | None = None) -> str:
     # Nothing in the caller's environment may change the bytes.
-    env = {"PATH": "/usr/bin", "LC_ALL": "C"}
+    env = {"PATH": "/usr/local/bin:/usr/bin", "LC_ALL": "C"}
     try:
         done = subprocess.run(argv, cwd=cwd, env=env, capture_output=True, text=True)
     except FileNotFoundError:
@@ -53,7 +53,7 @@ def _run(*argv: str | Path, cwd: Path | None = None) -> str:
 def _compile(source: Path, program: Path) -> None:
     if not (source / "guest/sealed").is_dir():
         raise UserError(f"{source} has no guest/sealed; name slurm-tee's sources with --source")
-    flags = ["-std=gnu11", "-O2", "-s", "-D_GNU_SOURCE", "-D_FORTIFY_SOURCE=2", "-I."]
+    flags = ["-std=gnu23", "-O2", "-s", "-D_GNU_SOURCE", "-D_FORTIFY_SOURCE=2", "-I."]
     flags += ["-fstack-protector-strong", "-Wl,-z,relro"]
     sources = sorted(str(file.relative_to(source)) for at in _SOURCES for file in source.glob(at))
     _run("gcc", *flags, *sources, *LIBRARIES, "-o", program, cwd=source)
@@ -70,7 +70,8 @@ def _packages(files: list[str]) -> str:
     wanted = re.findall(
         r"^([^\s,]+): (?:/usr)?/(?:s?bin|lib/x86_64-linux-gnu)/[^/]+$", owners, re.M
     )
-    return _run("dpkg-query", "--show", "gcc", "binutils", *sorted(set(wanted)))
+    compiler = _run("gcc", "--version").splitlines(keepends=True)[0]
+    return compiler + _run("dpkg-query", "--show", "binutils", *sorted(set(wanted)))
 
 
 def _entries(files: dict[str, bytes]) -> Iterator[cpio.Entry]:

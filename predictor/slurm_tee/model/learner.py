@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator
 from statistics import median
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from slurm_tee.model.costs import platform_name
 from slurm_tee.model.features import MIB, FieldError, Job, Platform, Run, Start, check_range
@@ -23,11 +23,10 @@ _SHORTEST_TO_FIT = 1.0
 _SHORTEST = 0.01
 _PAGE = 4096
 
-T = TypeVar("T")
 _shared_platform = functools.lru_cache(1024)(Platform)
 
 
-def _value(measured: Measured[T] | None) -> T | None:
+def _value[T](measured: Measured[T] | None) -> T | None:
     return measured.value if measured else None
 
 

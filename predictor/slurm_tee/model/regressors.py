@@ -51,7 +51,8 @@ class CostRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def predict(self, X: Array) -> Array:
-        return X @ self.coef_
+        predicted: Array = X @ self.coef_
+        return predicted
 
 
 def second_degree() -> Any:

@@ -4,12 +4,10 @@ import contextlib
 import pwd
 import textwrap
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 from slurm_tee.observation import Guest, Measured, Observation
 from slurm_tee.report import NodeReport, Report
 
-T = TypeVar("T")
 Rows = Iterator[tuple[str, str]]
 
 _WIDTH = 100
@@ -122,7 +120,7 @@ def _guest_rows(guest: Guest, node: NodeReport) -> Rows:
         yield "Exit reasons", _figure(guest.exit_reasons, _reasons)
 
 
-def _figure(figure: Measured[T] | None, show: Callable[[T], str]) -> str:
+def _figure[T](figure: Measured[T] | None, show: Callable[[T], str]) -> str:
     return f"{show(figure.value)} [{figure.source}]" if figure else "unknown"
 
 

@@ -29,7 +29,7 @@
 #define SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV (1UL << 5)
 #endif
 
-#define MAX_BEGUN 256
+constexpr int MAX_BEGUN = 256;
 
 enum enclave_event { ENCLAVE_OTHER, ENCLAVE_STARTED, ENCLAVE_DEBUG_STARTED, ENCLAVE_DEBUG_REFUSED };
 
@@ -47,7 +47,7 @@ static struct {
 #define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
 #define SKIP(value, if_equal, if_not) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, if_equal, if_not)
 
-int trap_enclaves(void)
+int trap_enclaves()
 {
     struct sock_filter code[] = {
         LOAD(arch),
@@ -78,7 +78,7 @@ static pid_t process_of(pid_t thread)
     char line[256];
     while (fgets(line, sizeof line, status))
         if (strncmp(line, "Tgid:", strlen("Tgid:")) == 0)
-            thread = (pid_t)strtol(line + strlen("Tgid:"), NULL, 10);
+            thread = (pid_t)strtol(line + strlen("Tgid:"), nullptr, 10);
     fclose(status);
     return thread;
 }
@@ -178,7 +178,7 @@ static enum enclave_event decide(const struct seccomp_notif *call, bool allow_de
     return started ? finish(enclave) : ENCLAVE_OTHER;
 }
 
-static void warn_of_debug(void)
+static void warn_of_debug()
 {
     static bool warned;
     if (!warned)
@@ -189,7 +189,7 @@ static void warn_of_debug(void)
 
 void serve_trap(int trap, bool allow_debug, int keeper)
 {
-    struct seccomp_notif call = {0};
+    struct seccomp_notif call = {};
     if (ioctl(trap, SECCOMP_IOCTL_NOTIF_RECV, &call))
         return;
     struct seccomp_notif_resp answer = {.id = call.id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};

@@ -28,26 +28,26 @@ struct task {
 };
 
 /* main.c: tells the user why, with errno's text where the format has %m. */
-__attribute__((format(printf, 1, 2))) _Noreturn void refuse(const char *format, ...);
+[[noreturn, gnu::format(printf, 1, 2)]] void refuse(const char *format, ...);
 
 /* holder.c: the container's process. */
-_Noreturn void hold(uid_t user, gid_t group);
+[[noreturn]] void hold(uid_t user, gid_t group);
 
 /* guest.c: connects to a keeper in this guest, which it starts if there is none. */
 int reach_guest_keeper(const struct task *task);
 
 /* environment.c */
 /* Takes back what was derived for the task or job that started this one. */
-void forget_derived(void);
-void refuse_simulation(void);
+void forget_derived();
+void refuse_simulation();
 uint64_t tasks_of_step(const struct task *task);
 void set_environment(const struct task *task);
 
 /* enclaves.c */
 /* Has this process and its descendants wait on the descriptor returned when they make enclaves. */
-int trap_enclaves(void);
+int trap_enclaves();
 /* Answers one waiting call, and tells the keeper of an enclave that has started. */
 void serve_trap(int trap, bool allow_debug, int keeper);
 
 /* escort.c: runs `become` in a child, and ends as that does, unless the job made no enclave. */
-_Noreturn void escort(const struct task *task, void (*become)(const struct task *task));
+[[noreturn]] void escort(const struct task *task, void (*become)(const struct task *task));

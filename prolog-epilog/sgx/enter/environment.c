@@ -14,14 +14,14 @@
 #define ENV_DERIVED "SLURM_TEE_DERIVED"
 
 /* The rest is for the shell, and for the enclave's code and stacks. */
-#define HEAP_PERCENT 75
-#define SCONE_DEFAULT_TCS 8
+constexpr int HEAP_PERCENT = 75;
+constexpr int SCONE_DEFAULT_TCS = 8;
 
 static bool matches(const char *name, const char *const *patterns)
 {
     while (*patterns && fnmatch(*patterns, name, 0) != 0)
         patterns++;
-    return *patterns != NULL;
+    return *patterns != nullptr;
 }
 
 static bool is_set_to(const char *name, const char *value)
@@ -38,7 +38,7 @@ static void derive(const char *name, const char *value)
     setenv(ENV_DERIVED, all, 1);
 }
 
-void forget_derived(void)
+void forget_derived()
 {
     AUTO_FREE char *all = format_text("%s", getenv(ENV_DERIVED) ? getenv(ENV_DERIVED) : "");
     unsetenv(ENV_DERIVED);
@@ -49,7 +49,7 @@ void forget_derived(void)
     }
 }
 
-void refuse_simulation(void)
+void refuse_simulation()
 {
     static const char *const requests[][2] = {
         {"SCONE_MODE", "sim"}, {"GRAMINE_MODE", "direct"}, {"GSC_PAL", "Linux"}};
@@ -71,10 +71,10 @@ static void merge_image(const struct frame *container)
     static const char *const engines[] = {
         "APPTAINER*", "SINGULARITY*", "SLURM_*",        "container", "HOME",  "HOSTNAME", "LOGNAME",
         "OLDPWD",     "PS1",          "PROMPT_COMMAND", "PWD",       "SHLVL", "TERM",     "TMPDIR",
-        "USER",       "USER_PATH",    "XDG_*",          "_",         NULL};
-    static const char *const defaults[] = {"LANG", "SCONE_*", NULL};
-    static const char *const searched[] = {"PATH", "LD_LIBRARY_PATH", NULL};
-    for (const char *variable = NULL; (variable = field_get(container, "env", variable));) {
+        "USER",       "USER_PATH",    "XDG_*",          "_",         nullptr};
+    static const char *const defaults[] = {"LANG", "SCONE_*", nullptr};
+    static const char *const searched[] = {"PATH", "LD_LIBRARY_PATH", nullptr};
+    for (const char *variable = nullptr; (variable = field_get(container, "env", variable));) {
         AUTO_FREE char *name = format_text("%s", variable);
         char *value = strchr(name, '=');
         if (!value)
@@ -93,14 +93,14 @@ static void merge_image(const struct frame *container)
 
 static uint64_t number_or(const char *text, uint64_t otherwise)
 {
-    uint64_t number = text ? strtoull(text, NULL, 10) : 0;
+    uint64_t number = text ? strtoull(text, nullptr, 10) : 0;
     return number ? number : otherwise;
 }
 
 uint64_t tasks_of_step(const struct task *task)
 {
     /* It lists the ranks on this node, which share its memory and CPUs. */
-    const char *ranks = is_whole_job(task->step) ? NULL : getenv("SLURM_GTIDS");
+    const char *ranks = is_whole_job(task->step) ? nullptr : getenv("SLURM_GTIDS");
     uint64_t count = 1;
     for (; ranks && *ranks; ranks++)
         count += *ranks == ',';
@@ -109,7 +109,7 @@ uint64_t tasks_of_step(const struct task *task)
 
 static uint64_t own_cpus(uint64_t tasks)
 {
-    cpu_set_t mask[CPU_MASK_BITS / CPU_SETSIZE] = {0};
+    cpu_set_t mask[CPU_MASK_BITS / CPU_SETSIZE] = {};
     sched_getaffinity(0, sizeof mask, mask);
     uint64_t bound = CPU_COUNT_S(sizeof mask, mask);
     uint64_t share = number_or(getenv("SLURM_CPUS_ON_NODE"), bound) / tasks;
@@ -139,10 +139,10 @@ static void derive_threads(uint64_t cpus)
 static void tune_scone(const struct task *task)
 {
     /* Heap and threads are part of what a signature or an attestation policy vouches for. */
-    if (field_get(&task->container, "production", NULL) || getenv("SCONE_CONFIG_ID"))
+    if (field_get(&task->container, "production", nullptr) || getenv("SCONE_CONFIG_ID"))
         return;
     uint64_t tasks = tasks_of_step(task);
-    uint64_t memory = number_or(field_get(&task->container, "memory_mib", NULL), 1);
+    uint64_t memory = number_or(field_get(&task->container, "memory_mib", nullptr), 1);
     AUTO_FREE char *heap = format_text("%" PRIu64 "M", memory * HEAP_PERCENT / 100 / tasks);
     if (!getenv("SCONE_HEAP"))
         derive("SCONE_HEAP", heap);
@@ -157,7 +157,7 @@ void set_environment(const struct task *task)
         merge_image(&task->container);
     setenv(ENV_MERGED, task->job_folder, 1);
 
-    const char *runtime = field_get(&task->container, "runtime", NULL);
+    const char *runtime = field_get(&task->container, "runtime", nullptr);
     /* A guest has no SGX, and needs none: all of its memory is protected. */
     if (runtime || !task->in_guest) {
         derive("SCONE_MODE", task->in_guest ? "sim" : "hw");

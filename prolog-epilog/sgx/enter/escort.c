@@ -16,7 +16,7 @@
 #include "guest/channel/scope.h"
 
 /* How long Slurm may take between two processes when it signals them all. */
-#define BROADCAST_NS (100L * 1000 * 1000)
+constexpr long BROADCAST_NS = 100 * 1000 * 1000;
 
 /* A child that dies with this process, and a line to it. */
 static pid_t fork_with_line(int *line)
@@ -62,7 +62,7 @@ static struct witness start_witness(bool apart)
         sigset_t one;
         sigemptyset(&one);
         sigaddset(&one, asked.number);
-        bool seen = sigtimedwait(&one, NULL, &asked.patience) > 0;
+        bool seen = sigtimedwait(&one, nullptr, &asked.patience) > 0;
         write_all(STDIN_FILENO, &seen, sizeof seen);
     }
     _exit(0);
@@ -94,10 +94,10 @@ static void pass_signal(int signals, const struct witness witnesses[2], pid_t ch
 /* The keeper knows of the other tasks, and of their enclaves. */
 static int final_status(const struct task *task, int status)
 {
-    struct buffer in = {0};
+    struct buffer in = {};
     struct frame verdict;
-    bool answered =
-        frame_send(task->keeper, FRAME_STOP, NULL, 0) && frame_receive(task->keeper, &in, &verdict);
+    bool answered = frame_send(task->keeper, FRAME_STOP, nullptr, 0) &&
+                    frame_receive(task->keeper, &in, &verdict);
     bool failed = !answered || verdict.type == FRAME_FAILED;
     if (failed)
         dprintf(STDERR_FILENO, "tee: %s\n",
@@ -124,7 +124,7 @@ void escort(const struct task *task, void (*become)(const struct task *task))
         trap = trap_enclaves();
         if (trap < 0 || !send_fds(line, &trap, 1))
             refuse("can't watch the task for enclaves: %m");
-        sigprocmask(SIG_SETMASK, &before, NULL);
+        sigprocmask(SIG_SETMASK, &before, nullptr);
         become(task);
     }
     receive_fds(line, &trap, 1);
@@ -144,7 +144,7 @@ void escort(const struct task *task, void (*become)(const struct task *task))
     }
     for (size_t i = 0; i < COUNT_OF(witnesses); i++) {
         kill(witnesses[i].pid, SIGKILL);
-        waitpid(witnesses[i].pid, NULL, 0);
+        waitpid(witnesses[i].pid, nullptr, 0);
     }
     end_with(final_status(task, status));
 }

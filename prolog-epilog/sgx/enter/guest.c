@@ -22,7 +22,7 @@ static void start_keeper(const struct task *task)
     if (child < 0)
         refuse("can't start the keeper of the job's container: %m");
     if (child > 0) {
-        waitpid(child, NULL, 0);
+        waitpid(child, nullptr, 0);
         return;
     }
     if (!write_all(cgroup, "0", 1) || setsid() < 0 || fork() != 0)
@@ -33,7 +33,7 @@ static void start_keeper(const struct task *task)
     dup2(kept, KEEPER_SOCKET_FD);
     close_range(KEEPER_SOCKET_FD + 1, ~0U, 0);
     char *job_id = strrchr(task->job_folder, '-') + 1;
-    execve(KEEPER_PROGRAM, (char *[]){KEEPER_PROGRAM, job_id, STATE, NULL}, (char *[]){NULL});
+    execve(KEEPER_PROGRAM, (char *[]){KEEPER_PROGRAM, job_id, STATE, nullptr}, (char *[]){nullptr});
     _exit(1);
 }
 

@@ -17,19 +17,19 @@ static bool exists(const char *path)
     return access(path, F_OK) == 0;
 }
 
-static bool has_scone(void)
+static bool has_scone()
 {
     return exists("/opt/scone/lib/ld-scone-x86_64.so.1") || exists("/etc/sgx-musl.conf");
 }
 
 /* SCONE does not document where a program keeps its signature, so this is the image's word. */
-static bool scone_is_for_production(void)
+static bool scone_is_for_production()
 {
     const char *value = getenv("SCONE_PRODUCTION");
     return (value && *value && strcmp(value, "0") != 0) || exists("/etc/scone-production");
 }
 
-static bool has_gramine(void)
+static bool has_gramine()
 {
     AUTO_FREE char *loader = search_path("gramine-sgx");
     return loader || exists("/gramine/meson_build_output/bin/gramine-sgx");
@@ -44,10 +44,10 @@ static bool is_production_signature(const char *path)
            !(bytes[SIGSTRUCT_ATTRIBUTES] & ATTRIBUTE_DEBUG);
 }
 
-static bool gramine_is_for_production(void)
+static bool gramine_is_for_production()
 {
     glob_t found;
-    bool all = glob("/gramine/app_files/*.sig", 0, NULL, &found) == 0;
+    bool all = glob("/gramine/app_files/*.sig", 0, nullptr, &found) == 0;
     for (size_t i = 0; all && i < found.gl_pathc; i++)
         all = is_production_signature(found.gl_pathv[i]);
     globfree(&found);
@@ -58,7 +58,7 @@ static void examine_image(struct buffer *out)
 {
     static const struct {
         const char *name;
-        bool (*is_present)(void), (*is_for_production)(void);
+        bool (*is_present)(), (*is_for_production)();
     } runtimes[] = {
         {"scone", has_scone, scone_is_for_production},
         {"gramine", has_gramine, gramine_is_for_production},
@@ -85,15 +85,15 @@ void hold(uid_t user, gid_t group)
 {
     sigset_t all;
     sigfillset(&all);
-    sigprocmask(SIG_BLOCK, &all, NULL);
+    sigprocmask(SIG_BLOCK, &all, nullptr);
     /* Ones that the user can join whatever the engine made, and has the usual ids in. */
     if (!make_namespaces(user, group))
         refuse("can't make a user namespace in the container: %m");
-    if (mount(SHARE_MOUNT "/" SHARED_PROC, "/proc", NULL, MS_BIND | MS_REC, NULL))
+    if (mount(SHARE_MOUNT "/" SHARED_PROC, "/proc", nullptr, MS_BIND | MS_REC, nullptr))
         refuse("can't give the container its /proc: %m");
     int namespaces[] = {[USER_NAMESPACE] = open("/proc/self/ns/user", O_RDONLY | O_CLOEXEC),
                         [MOUNT_NAMESPACE] = open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC)};
-    struct buffer found = {0};
+    struct buffer found = {};
     field_put(&found, "examined", "1"); /* a frame of fields can't be empty */
     examine_image(&found);
     int keeper = unix_connect(SHARE_MOUNT "/" SHARED_SOCKET);
@@ -101,6 +101,6 @@ void hold(uid_t user, gid_t group)
         !frame_send(keeper, FRAME_SETUP, found.data, buffer_size(&found)))
         refuse("can't hand the container over: %m");
     /* The engine keeps the image mounted for as long as this process lives. */
-    read_all(keeper, &(char){0}, 1);
+    read_all(keeper, &(char){}, 1);
     _exit(0);
 }

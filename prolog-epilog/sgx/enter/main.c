@@ -32,7 +32,7 @@ void refuse(const char *format, ...)
 /* The job's first request decides what the container sees of the node. */
 static void send_request(const struct task *task, const char *folder)
 {
-    struct buffer request = {0};
+    struct buffer request = {};
     field_put(&request, "step", "%u", task->step);
     field_put(&request, "tasks", "%" PRIu64, tasks_of_step(task));
     field_put(&request, "folder", "%s", folder);
@@ -59,7 +59,7 @@ static void join_container(struct task *task, const char *folder)
         /* A relay that finds no supervisor tells why there is none. */
         close(task->keeper);
         execv(TEE_LIBEXECDIR "/relay",
-              (char *[]){"relay", (char *)task->job_folder, "0", "-", NULL});
+              (char *[]){"relay", (char *)task->job_folder, "0", "-", nullptr});
         refuse("the job's supervisor has gone");
     }
     if (!given)
@@ -73,12 +73,12 @@ static void join_container(struct task *task, const char *folder)
 static void check_signature(const struct task *task)
 {
     const struct frame *container = &task->container;
-    if (task->sensitive && !field_get(container, "production", NULL))
+    if (task->sensitive && !field_get(container, "production", nullptr))
         refuse(
             "the job has a sensitivity level, but %s is not signed for production, and the host "
             "can read a debug enclave; %s",
-            field_get(container, "image", NULL),
-            strcmp(field_get(container, "runtime", NULL), "scone") == 0
+            field_get(container, "image", nullptr),
+            strcmp(field_get(container, "runtime", nullptr), "scone") == 0
                 ? "sign it with `scone-signer sign --production`, and give the image the "
                   "variable SCONE_PRODUCTION=1 or the file /etc/scone-production"
                 : "sign it with sgx.debug = false, and keep the .sig file in /gramine/app_files");
@@ -96,7 +96,7 @@ static bool is_in_path(const char *program)
 /* As slurmstepd does it, but in the container. */
 static char *find_program(char *given)
 {
-    AUTO_FREE char *here = getcwd(NULL, 0);
+    AUTO_FREE char *here = getcwd(nullptr, 0);
     if (given[0] == '.' && here)
         return format_text("%s/%s", here, given);
     if (given[0] == '/' && (access(given, F_OK) == 0 || !is_in_path(given)))
@@ -116,27 +116,27 @@ static void become_task(const struct task *task)
     dprintf(STDERR_FILENO, "tee: error: execve(): %s: %m\n", program);
     if (cause == ENOENT && access(program, F_OK) == 0)
         dprintf(STDERR_FILENO, "tee: the image %s lacks its interpreter; see its #! line\n",
-                field_get(&task->container, "image", NULL));
+                field_get(&task->container, "image", nullptr));
     _exit(cause); /* as slurmstepd does */
 }
 
 int main(int argc, char **argv)
 {
     if (argc == 4 && strcmp(argv[1], "--hold") == 0)
-        hold(strtoul(argv[2], NULL, 10), strtoul(argv[3], NULL, 10));
+        hold(strtoul(argv[2], nullptr, 10), strtoul(argv[3], nullptr, 10));
     if (argc <= ARG_COMMAND) {
         fprintf(stderr, "This program is for slurm-tee's plugin to start.\n");
         return 2;
     }
     struct task task = {.job_folder = argv[ARG_FOLDER],
-                        .step = strtoul(argv[ARG_STEP], NULL, 10),
+                        .step = strtoul(argv[ARG_STEP], nullptr, 10),
                         .in_guest = strcmp(argv[ARG_PLACE], "guest") == 0,
                         .sensitive = strcmp(argv[ARG_LEVEL], "sensitive") == 0,
                         .argv = argv + ARG_COMMAND};
-    AUTO_FREE char *here = getcwd(NULL, 0);
+    AUTO_FREE char *here = getcwd(nullptr, 0);
     if (!here)
         refuse("the task's working folder is gone: %m");
-    const char *inner = strcmp(here, "/") == 0 ? getenv(ENV_GUEST_FOLDER) : NULL;
+    const char *inner = strcmp(here, "/") == 0 ? getenv(ENV_GUEST_FOLDER) : nullptr;
     AUTO_FREE char *folder = format_text("%s", inner ? inner : here);
     unsetenv(ENV_GUEST_FOLDER);
 
