@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from labkit import linux
 from labkit.layout import NODES, RUN_DIR, LabError, Layout
 from labkit.sandbox import Argv, Sandbox, identity, wait_for
 
@@ -87,7 +88,7 @@ def stop(sandbox: Sandbox, *names: str, how: signal.Signals = signal.SIGTERM) ->
             with suppress(FileNotFoundError, ProcessLookupError):
                 handle = os.open(folder, os.O_DIRECTORY)
                 try:
-                    signal.pidfd_send_signal(handle, how)
+                    linux.pidfd_send_signal(handle, how)
                 finally:
                     os.close(handle)
     wait_for(lambda: not any(process(sandbox, n) for n in names), f"{', '.join(names)} to stop")

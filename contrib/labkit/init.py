@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 from typing import NoReturn
 
-from labkit import cgroups, sgx
+from labkit import cgroups, linux, sgx
 from labkit.layout import ADDRESS, RUN_DIR, Layout
 
 
@@ -73,7 +73,7 @@ def become(lab: Layout, parents: list[Path]) -> NoReturn:
     for parent in parents:
         cgroups.join(parent)
     os.unshare(
-        os.CLONE_NEWNS | os.CLONE_NEWNET | os.CLONE_NEWUTS | os.CLONE_NEWIPC | os.CLONE_NEWCGROUP
+        os.CLONE_NEWNS | os.CLONE_NEWNET | os.CLONE_NEWUTS | os.CLONE_NEWIPC | linux.CLONE_NEWCGROUP
     )
     _run("mount", "--make-rprivate", "/")
     _mount_cgroups(hierarchies)

@@ -11,11 +11,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from labkit import cgroups
+from labkit import cgroups, linux
 from labkit.layout import VENV, LabError, Layout
 
 Argv = Sequence[str | Path]
-_ENTERED = os.CLONE_NEWNS | os.CLONE_NEWNET | os.CLONE_NEWUTS | os.CLONE_NEWIPC | os.CLONE_NEWCGROUP
+_ENTERED = (
+    os.CLONE_NEWNS | os.CLONE_NEWNET | os.CLONE_NEWUTS | os.CLONE_NEWIPC | linux.CLONE_NEWCGROUP
+)
 
 
 def wait_for[T](condition: Callable[[], T | None], what: str, timeout: float = 60) -> T:
@@ -113,8 +115,8 @@ class Sandbox:
     def stop(self) -> None:
         """Ends every process in the lab, by ending its first one."""
         if self.running:
-            pidfd = os.pidfd_open(self.pid)
-            signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+            pidfd = linux.pidfd_open(self.pid)
+            linux.pidfd_send_signal(pidfd, signal.SIGKILL)
             os.close(pidfd)
         wait_for(self._remove_cgroups, "the lab's processes to end")
         self._record.unlink(missing_ok=True)
@@ -154,7 +156,7 @@ class Sandbox:
         It shares the mounts and host name of the process whose /proc folder is `beside`.
         A `service` joins the lab's cgroups. Other options are Popen's.
         """
-        pidfd = os.pidfd_open(self.pid)
+        pidfd = linux.pidfd_open(self.pid)
         parents = self.cgroups
         if service and cgroups.unified():
             # A new one each time: slurmd 24.11 leaves its own unable to take processes.

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from slurm_tee.errors import UserError
 from slurm_tee.profiler import syscalls
-from slurm_tee.profiler.libc import call
+from slurm_tee.profiler.libc import call, pidfd_open
 from slurm_tee.profiler.processes import Proc
 from slurm_tee.profiler.sampler import Sampler
 
@@ -59,12 +59,12 @@ def profile(
     except OSError as error:
         raise UserError(f"cannot run {command[0]}: {error.strerror}") from None
     own_peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    ended = os.pidfd_open(child.pid)
+    ended = pidfd_open(child.pid)
 
     def wait(seconds: float) -> bool:
         while caught:
             if (number := caught.pop(0)) in _PASSED_ON:
-                signal.pidfd_send_signal(ended, number)
+                os.kill(child.pid, number)
         _reap_orphans(child.pid)
         return not select.select([ended], [], [], seconds)[0]
 
