@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from slurm_tee_seal import age, manifest
-from slurm_tee_seal.errors import parsing, require
+from slurm_tee_seal.errors import SealError, parsing, require
 from slurm_tee_seal.files import FORMAT, new_folder, sync_folder, write_durably
 from slurm_tee_seal.manifest import Manifest
 from slurm_tee_seal.snp import appraisal, measurement
@@ -143,4 +143,11 @@ class Home:
         write_durably(self._entry("revoked", digest), "")
 
     def is_revoked(self, digest: str) -> bool:
-        return self._entry("revoked", digest).exists()
+        """Not by Path.exists, which takes a failing disk for a no."""
+        try:
+            self._entry("revoked", digest).stat()
+        except FileNotFoundError:
+            return False
+        except OSError as error:
+            raise SealError(f"can't tell if the manifest is revoked: {error.strerror}") from None
+        return True

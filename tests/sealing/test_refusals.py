@@ -135,6 +135,14 @@ def test_a_revoked_manifest_gets_no_key(owner):
     assert_no_key(owner, owner.run(bundle), "revoked")
 
 
+def test_no_key_is_given_while_the_revocations_cant_be_read(owner):
+    bundle = owner.pack()
+    revoked = owner.home / "revoked"
+    revoked.rmdir()
+    revoked.symlink_to(revoked)
+    assert_no_key(owner, owner.run(bundle), "can't tell if the manifest is revoked")
+
+
 def test_a_false_broker_is_told_nothing(owner):
     bundle = owner.pack()
     false = owner.new("false")
