@@ -34,16 +34,18 @@ def test_a_port_in_use_is_named(served):
 
 def test_tls_works_with_the_sites_authority_and_no_other(rig):
     cert, key = rig.folder / "cert.pem", rig.folder / "key.pem"
-    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=stee -addext"
-    argv = [*request.split(), "subjectAltName=IP:127.0.0.1", "-out", cert, "-keyout", key]
-    subprocess.run(argv, check=True, capture_output=True)
+    authority = "-subj /CN=site -out ca.pem -keyout ca.key"
+    leaf = "-subj /CN=stee -out cert.pem -keyout key.pem -CA ca.pem -CAkey ca.key"
+    for options in (authority, f"{leaf} -addext subjectAltName=IP:127.0.0.1"):
+        argv = f"openssl req -x509 -newkey ed25519 -nodes {options}".split()
+        subprocess.run(argv, cwd=rig.folder, check=True, capture_output=True)
     rig.serve("--tls-cert", cert, "--tls-key", key)
     rig.add_to_spool([sample(1)])
     rig.configure(url=f"https://127.0.0.1:{rig.port}")
-    assert re.search("cannot trust.*self-signed.*ca_file", rig.stee("forward", "--once").stderr)
+    assert re.search("cannot trust.*issuer.*ca_file", rig.stee("forward", "--once").stderr)
     rig.configure(url=f"https://127.0.0.1:{rig.port}", ca_file=rig.folder / "absent.pem")
     assert re.search("absent.pem.*set `ca_file`", rig.stee("forward", "--once").stderr)
-    rig.configure(url=f"https://127.0.0.1:{rig.port}", ca_file=cert)
+    rig.configure(url=f"https://127.0.0.1:{rig.port}", ca_file=rig.folder / "ca.pem")
     assert rig.stee("forward", "--once").returncode == 0
     assert "align" in rig.stee("report", "1").stdout
 

@@ -23,12 +23,15 @@ class ServiceError(UserError):
 
 def _tls_context(ca_file: str) -> ssl.SSLContext:
     try:
-        return ssl.create_default_context(cafile=ca_file or None)
+        context = ssl.create_default_context(cafile=ca_file or None)
     except OSError as error:
         raise ServiceError(
             f"cannot use {ca_file} ({error}); set `ca_file` in tee.conf's [service] to a PEM "
             "file that everyone can read"
         ) from None
+    # As curl does: an authority from a plain `openssl req -x509` has no key usage extension.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
 
 
 class Client:
