@@ -70,8 +70,9 @@ def _packages(files: list[str]) -> str:
     wanted = re.findall(
         r"^([^\s,]+): (?:/usr)?/(?:s?bin|lib/x86_64-linux-gnu)/[^/]+$", owners, re.M
     )
-    compiler = _run("gcc", "--version").splitlines(keepends=True)[0]
-    return compiler + _run("dpkg-query", "--show", "binutils", *sorted(set(wanted)))
+    linker = _run("gcc", "-print-prog-name=ld").strip()
+    tools = [_run(tool, "--version").splitlines(keepends=True)[0] for tool in ("gcc", linker)]
+    return "".join(tools) + _run("dpkg-query", "--show", *sorted(set(wanted)))
 
 
 def _entries(files: dict[str, bytes]) -> Iterator[cpio.Entry]:
