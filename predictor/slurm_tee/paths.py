@@ -12,6 +12,15 @@ DATA_DIR = "/usr/share/slurm-tee"
 SLURM_PREFIX = "/usr"
 
 
+def present(path: Path) -> bool:
+    """For where absence means a default. Path.exists also denies what it may not look at."""
+    try:
+        path.stat()
+    except FileNotFoundError:
+        return False
+    return True
+
+
 def service_dir() -> Path:
     """The service's own folder: the installation's, or the user's where there is none."""
     installed = Path(STATE_DIR, "service")

@@ -14,6 +14,7 @@ from slurm_tee.config import Site, applied, slurm_conf, values
 from slurm_tee.config.parse import parse, parse_file
 from slurm_tee.config.protections import PROTECTIONS
 from slurm_tee.errors import UserError
+from slurm_tee.paths import present
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -83,7 +84,7 @@ def _detect(args: argparse.Namespace) -> int:
     offer = detect.offer_of(machine, args.protection, args.emulate)
     slurm = SlurmSetup(args.slurm_conf)
     file = Path(paths.CONF_DIR, "tee.conf")
-    site = parse_file(file, slurm.partitions) if file.exists() else parse("", str(file))
+    site = parse_file(file, slurm.partitions) if present(file) else parse("", str(file))
     edits = detect.propose(
         machine, slurm, site, args.node or slurm.own_name(), offer, args.partition
     )

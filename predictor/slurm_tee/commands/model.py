@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from slurm_tee.errors import UserError
-from slurm_tee.paths import service_dir
+from slurm_tee.paths import present, service_dir
 
 if TYPE_CHECKING:
     from slurm_tee.model.evaluation import Case
@@ -78,10 +78,10 @@ def _learner(database: str | None, model_file: Path | None = None) -> "Learner":
     from slurm_tee.store import Store, default_database
 
     learner = Learner(Model.prior())
-    if model_file and model_file.exists():
+    if model_file and present(model_file):
         learner.model = Model.load(model_file)
     where = database or default_database()
-    if "://" in where or Path(where).exists():
+    if "://" in where or present(Path(where)):
         store = Store(where)
         for _, observation in store.since():
             learner.observe(observation)

@@ -5,10 +5,11 @@ import re
 from pathlib import Path
 
 from slurm_tee.config.slurm_conf import Line
+from slurm_tee.paths import present
 
 
 def _original(file: Path) -> list[str]:
-    data = file.read_bytes() if file.exists() else b""
+    data = file.read_bytes() if present(file) else b""
     return [line.decode(errors="surrogateescape") for line in re.findall(rb".*\n|.+", data)]
 
 
@@ -56,7 +57,7 @@ class Edits:
         """For `patch -d / -p1`."""
         text = ""
         for file, lines in self._files.items():
-            old = f"a{file}" if file.exists() else "/dev/null"
+            old = f"a{file}" if present(file) else "/dev/null"
             for line in difflib.unified_diff(_original(file), lines, old, f"b{file}", n=1):
                 text += line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
         return text

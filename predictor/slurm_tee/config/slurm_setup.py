@@ -12,6 +12,7 @@ from slurm_tee import paths
 from slurm_tee.cluster.snapshot import host_names, host_patterns
 from slurm_tee.config import slurm_conf
 from slurm_tee.config.slurm_conf import Line
+from slurm_tee.paths import present
 
 PLUGIN = "spank_tee.so"
 GUARD = "prolog-guard"
@@ -122,7 +123,7 @@ class SlurmSetup:
         """Those that set the key."""
         if file not in self._lines:
             path = self.path(file)
-            self._lines[file] = slurm_conf.lines(path) if path.exists() else []
+            self._lines[file] = slurm_conf.lines(path) if present(path) else []
         return [line for line in self._lines[file] if key.lower() in line.pairs]
 
     def value(self, key: str, file: str = "slurm.conf") -> str:

@@ -13,6 +13,7 @@ from slurm_tee import cluster
 from slurm_tee.cluster import accounting
 from slurm_tee.cluster.snapshot import Snapshot
 from slurm_tee.config import Site, applied, slurm_conf
+from slurm_tee.paths import present
 from slurm_tee.placement.publisher import Publisher
 from slurm_tee.service.parts.predictions import learner_of
 
@@ -36,7 +37,7 @@ class Placing(Collector):
         self._published: float | None = None
 
     def refresh(self) -> None:
-        if not (applied.folder() / "site.json").exists():
+        if not present(applied.folder() / "site.json"):
             return
         site = applied.load_applied()
         if site == self._site and time.monotonic() < self._due:

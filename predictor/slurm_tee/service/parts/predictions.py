@@ -19,6 +19,7 @@ from slurm_tee.model.inputs import INPUTS, REQUIRED, features
 from slurm_tee.model.learner import Learner
 from slurm_tee.model.paper import Paper
 from slurm_tee.model.predictor import Model, error, site_file
+from slurm_tee.paths import present
 from slurm_tee.publish import publish
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ def learner_of(service: "Service") -> Learner:
     if not hasattr(state, "learner"):
         file = site_file(service.state_dir)
         try:
-            state.learner = Learner(Model.load(file) if file.exists() else Model.prior())
+            state.learner = Learner(Model.load(file) if present(file) else Model.prior())
         except UserError as problem:
             log.error("%s; starting from the prior", problem)
             state.learner = Learner(Model.prior())
