@@ -4,6 +4,7 @@ Each page is made from what defines its subject, so that a new option or key is 
 """
 
 import argparse
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -78,7 +79,7 @@ def options() -> Iterator[str]:
     yield "# OPTIONS\nAn option beats its environment variable."
     table = (SOURCE / "spank_tee/options.c").read_text().partition("tee_options[] = {")[2]
     table = re.sub(r'"\s+"', "", table.partition("};")[0])
-    row = r'\{"([\w-]+)",\s*(?:"([^"]*)"|NULL),\s*"((?:[^"\\]|\\.)*)",\s*"(\w+)"'
+    row = r'\{"([\w-]+)",\s*(?:"([^"]*)"|nullptr),\s*"((?:[^"\\]|\\.)*)",\s*"(\w+)"'
     for name, argument, meaning, variable in re.findall(row, table):
         term = f"`--{name}={argument}`" if argument else f"`--{name}`"
         yield _item(term, f"{_plain(meaning)} Variable: `{variable}`.")
@@ -91,6 +92,7 @@ PAGES = {"stee.1": commands, "tee.conf.5": keys, "slurm-tee.7": options}
 
 
 def main(page: str) -> None:
+    os.environ["PYTHON_COLORS"] = "0"  # for argparse's usage lines
     name, _, section = page.rpartition(".")
     others = ", ".join(f"**{other}**({n})" for other, n in SEE_ALSO.items() if other != name)
     print(f'{name.upper()} {section} "" "slurm-tee {__version__}" "slurm-tee"\n===')

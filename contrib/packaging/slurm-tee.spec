@@ -27,6 +27,9 @@ Source1:        guest-kernel.deb
 
 BuildRequires:  autoconf automake libtool make
 BuildRequires:  %{tee_gcc} >= 14
+%if 0%{?rhel} == 9
+BuildRequires:  gcc-toolset-14-annobin-plugin-gcc
+%endif
 BuildRequires:  dpkg glibc-static /usr/bin/go-md2man
 BuildRequires:  pkgconfig(glib-2.0) pkgconfig(json-glib-1.0) pkgconfig(libvirt) >= 9.0
 BuildRequires:  pkgconfig(libxml-2.0) pkgconfig(munge) pkgconfig(numa)
