@@ -77,6 +77,7 @@ class _Headers:
     def __init__(self, pipe: FileIO) -> None:
         self.pipe = pipe
         self.position = 0
+        self.last = b""
 
     def tell(self) -> int:
         return self.position
@@ -92,6 +93,7 @@ class _Headers:
             require(more, "the archive ends too early")
             data += more
         self.position += size
+        self.last = data
         return data
 
 
@@ -99,11 +101,13 @@ def _entries(headers: _Headers) -> Iterator[tarfile.TarInfo]:
     file: Any = headers
     try:
         with parsing("the archive"), tarfile.TarFile(fileobj=file) as archive:
-            while entry := archive.next():
+            for entry in archive:
                 vars(archive)["members"].clear()
                 yield entry
     except tarfile.TarError as error:
         raise SealError(f"the archive is malformed: {error}") from None
+    # tarfile takes a header that it can't read for the end.
+    require(not any(headers.last), "the archive has a malformed header")
 
 
 def _leads_out(entry: tarfile.TarInfo) -> bool:

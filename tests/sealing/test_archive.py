@@ -105,6 +105,11 @@ def test_a_damaged_archive_is_refused(tmp_path, data, words):
         extract(data, tmp_path / "out")
 
 
+def test_a_damaged_header_is_not_taken_for_the_end(tmp_path):
+    with pytest.raises(SealError, match="malformed"):
+        extract(tarfile.TarInfo("f").tobuf() + b"x" * 512 + bytes(1024), tmp_path / "out")
+
+
 @pytest.mark.parametrize("form", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
 @pytest.mark.parametrize("size", [-1, 2**70])
 def test_an_impossible_size_is_refused(tmp_path, form, size):
