@@ -1,6 +1,5 @@
 """The lab's daemons. Each is a row here, and logs to a file of its name."""
 
-import os
 import signal
 import subprocess
 from contextlib import suppress
@@ -86,11 +85,7 @@ def stop(sandbox: Sandbox, *names: str, how: signal.Signals = signal.SIGTERM) ->
     for name in names:
         if folder := process(sandbox, name):
             with suppress(FileNotFoundError, ProcessLookupError):
-                handle = os.open(folder, os.O_DIRECTORY)
-                try:
-                    linux.pidfd_send_signal(handle, how)
-                finally:
-                    os.close(handle)
+                linux.send_signal(folder, how)
     wait_for(lambda: not any(process(sandbox, n) for n in names), f"{', '.join(names)} to stop")
     for name in names:
         (sandbox.layout.pids / name).unlink(missing_ok=True)

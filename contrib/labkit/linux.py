@@ -2,25 +2,19 @@
 
 import ctypes
 import os
+from pathlib import Path
 
 CLONE_NEWCGROUP = 0x02000000
 _PIDFD_SEND_SIGNAL = 424
-_PIDFD_OPEN = 434
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def _syscall(*words: int) -> int:
-    result: int = _libc.syscall(*map(ctypes.c_long, words))
-    if result < 0:
-        number = ctypes.get_errno()
-        raise OSError(number, os.strerror(number))
-    return result
-
-
-def pidfd_open(pid: int) -> int:
-    return _syscall(_PIDFD_OPEN, pid, 0)
-
-
-def pidfd_send_signal(pidfd: int, number: int) -> None:
-    _syscall(_PIDFD_SEND_SIGNAL, pidfd, number, 0, 0)
+def send_signal(process: Path, number: int) -> None:
+    """To the process of a /proc folder, which may be that of another pid namespace."""
+    handle = os.open(process, os.O_DIRECTORY)
+    try:
+        if _libc.syscall(*map(ctypes.c_long, (_PIDFD_SEND_SIGNAL, handle, number, 0, 0))):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    finally:
+        os.close(handle)

@@ -15,9 +15,6 @@ from labkit import cgroups, linux
 from labkit.layout import VENV, LabError, Layout
 
 Argv = Sequence[str | Path]
-_ENTERED = (
-    os.CLONE_NEWNS | os.CLONE_NEWNET | os.CLONE_NEWUTS | os.CLONE_NEWIPC | linux.CLONE_NEWCGROUP
-)
 
 
 def wait_for[T](condition: Callable[[], T | None], what: str, timeout: float = 60) -> T:
@@ -42,13 +39,14 @@ def identity(process: Path) -> str | None:
 
 
 @contextmanager
-def _children_in(pidfd: int | None) -> Iterator[None]:
-    """Puts this thread's next children in a process's pid namespace, or in a new one."""
+def _children_in(process: Path | None) -> Iterator[None]:
+    """Puts this thread's next children in the pid namespace of a /proc folder, or in a new one."""
     with open("/proc/self/ns/pid") as own:
-        if pidfd is None:
+        if process is None:
             os.unshare(os.CLONE_NEWPID)
         else:
-            os.setns(pidfd, os.CLONE_NEWPID)
+            with open(process / "ns/pid") as other:
+                os.setns(other.fileno(), os.CLONE_NEWPID)
         try:
             yield
         finally:
@@ -115,9 +113,7 @@ class Sandbox:
     def stop(self) -> None:
         """Ends every process in the lab, by ending its first one."""
         if self.running:
-            pidfd = linux.pidfd_open(self.pid)
-            linux.pidfd_send_signal(pidfd, signal.SIGKILL)
-            os.close(pidfd)
+            linux.send_signal(Path(f"/proc/{self.pid}"), signal.SIGKILL)
         wait_for(self._remove_cgroups, "the lab's processes to end")
         self._record.unlink(missing_ok=True)
 
@@ -156,35 +152,30 @@ class Sandbox:
         It shares the mounts and host name of the process whose /proc folder is `beside`.
         A `service` joins the lab's cgroups. Other options are Popen's.
         """
-        pidfd = linux.pidfd_open(self.pid)
         parents = self.cgroups
         if service and cgroups.unified():
             # A new one each time: slurmd 24.11 leaves its own unable to take processes.
             parents = [parents[0] / "system.slice" / f"{service}-{time.monotonic_ns()}.service"]
             parents[0].mkdir()
 
-        def enter() -> None:
-            for parent in parents if service else []:
+        def join() -> None:
+            for parent in parents:
                 cgroups.join(parent)
-            own = [os.open(beside / "ns" / n, os.O_RDONLY) for n in ("mnt", "uts") if beside]
-            os.setns(pidfd, _ENTERED)
-            for namespace in own:
-                os.setns(namespace, 0)
-            os.chdir(cwd or self.layout.work)
 
-        become = ["setpriv", f"--reuid={user}", f"--regid={user}", "--init-groups", "--"]
-        try:
-            with _children_in(pidfd):
-                return subprocess.Popen(
-                    [*become, *map(str, argv)],
-                    env=self.environment(user) | dict(env or {}),
-                    executable="/usr/bin/setpriv",
-                    preexec_fn=enter,
-                    umask=0o022,
-                    **options,
-                )
-        finally:
-            os.close(pidfd)
+        init = Path(f"/proc/{self.pid}")
+        own = (beside or init) / "ns"
+        enter = ["/usr/bin/nsenter", f"--target={init.name}", "--net", "--ipc", "--cgroup"]
+        enter += [f"--mount={own}/mnt", f"--uts={own}/uts", f"--wdns={cwd or self.layout.work}"]
+        become = ["/usr/bin/setpriv", f"--reuid={user}", f"--regid={user}", "--init-groups", "--"]
+        with _children_in(init):
+            return subprocess.Popen(
+                [*enter, *become, *map(str, argv)],
+                env=self.environment(user) | dict(env or {}),
+                # With one, Python copies itself, which in tests costs more than the command.
+                preexec_fn=join if service else None,
+                umask=0o022,
+                **options,
+            )
 
     def output(self, argv: Argv, user: str = "root") -> str:
         """What a command prints. Its failure is an error."""

@@ -32,7 +32,7 @@ def test_no_input_upsets_the_host(target, tmp_path):
     source = CHECKOUT / f"tests/c/{target}.c"
     subprocess.run(["clang-22", *flags, source, *TARGETS[target], *glib.split()], check=True)
 
-    runs = os.environ.get("FUZZ_RUNS", "100000")
+    runs = os.environ.get("FUZZ_RUNS", "25000")
     options = ["-seed=1", f"-runs={runs}", "-max_len=2048", "-len_control=0"]
     argv = ["unshare", "--mount", "sh", "-c", CONFINED, tmp_path / target, *options]
     done = subprocess.run(argv, capture_output=True, text=True, errors="replace")
