@@ -36,6 +36,9 @@ class HostLab(Lab):
         shape = f"CPUs={NUMA_NODES} Sockets={NUMA_NODES} CoresPerSocket=1"
         _edit(slurm_conf, "CPUs=2 Sockets=1 CoresPerSocket=2", shape)
         _edit(paths.conf_dir / "tee.conf", "[guest]", f"[guest]\nboot_timeout = {PATIENCE}")
+        # QEMU 7.2 spoils the flags in a cmpxchg16b between two interrupts, and a guest as slow as
+        # these gets little else.
+        _edit(paths.data_dir / "templates/guest.xml", "<cmdline>", "<cmdline>clearcpuid=cx16 ")
         # As /run is. On this host's overlay, a file seems to be on another device than its folder.
         for node in _NODES:
             subprocess.run(
