@@ -25,8 +25,8 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     on_debian_12 = platform.freedesktop_os_release().get("VERSION_ID") == "12"
     for item in items:
-        if "lab" in item.fixturenames:
-            item.add_marker("lab")
+        for fixture in {"lab", "host"}.intersection(item.fixturenames):
+            item.add_marker(fixture)
         if item.get_closest_marker("slow") and not config.getoption("slow"):
             item.add_marker(pytest.mark.skip(reason="slow; run tests/run --slow"))
         if item.get_closest_marker("debian13") and on_debian_12:
