@@ -61,6 +61,8 @@ def _tidy_lab(request):
         yield
         return
     lab = request.getfixturevalue("lab")
+    if getattr(request.node, "execution_count", 1) > 1:  # a second try
+        lab.renew_shared()
     earlier = lab.queue()
     read = {log: log.stat().st_size for log in lab.paths.logs.iterdir()}
     yield

@@ -25,6 +25,7 @@ class Lab:
         self.sandbox = sandbox
         self.paths = sandbox.layout
         self._children = []
+        self._shared = {}
 
     @functools.cached_property
     def slurm_version(self):
@@ -73,6 +74,25 @@ class Lab:
     def sbatch(self, script, *options, **keywords):
         """Submits a script, and waits for its end."""
         return self.submit(script, *options, **keywords).wait()
+
+    @contextmanager
+    def shared(self, start, *arguments, **keywords):
+        """The job that `start` returns, for several tests. It must leave nothing behind."""
+        start = functools.partial(start, self, *arguments, **keywords)
+        job = start()
+        self._shared[job] = start
+        yield job
+        del self._shared[job]
+        job.cancel().wait()
+        self.assert_no_leaks(job)
+
+    def renew_shared(self):
+        """Whoever holds a shared job then holds a new one."""
+        for job, start in self._shared.items():
+            self.run(["scancel", job.id], root=True)
+            job.wait()
+            new = start()
+            job.id, job.folder = new.id, new.folder
 
     def job(self, id):
         return Job(self, id)

@@ -25,17 +25,21 @@ LAUNCHERS = {"srun": "srun --overlap -N2 -n4 --mpi=pmi2", "mpirun": "mpirun.mpic
 OVER_TCP = "export UCX_TLS=tcp,self FI_PROVIDER=tcp SLURM_OVERLAP=1"
 
 
-@pytest.fixture(scope="module")
-def jobs(lab):
-    """Each runs the scripts that appear in its folder, as its batch script."""
+def script_runner(lab, where):
+    """A job that runs the scripts that appear in its folder, as its batch script."""
     loop = "echo ready; while :; do until [ -e next ]; do sleep 0.2; done; mv next now"
     loop += "; bash now >out 2>&1; echo $? >status; mv status ended; done"
-    with lab.changed("slurm.conf", replace={"Nodes=plain1 ": "Nodes=plain1,sgx1 "}):
-        held = [lab.submit(loop, *where, "-N2", "-n4") for where in (NATIVE, GUEST)]
-        yield [job.wait_for_output("ready") for job in held]
-        for job in held:
-            job.cancel().wait()
-            lab.assert_no_leaks(job)
+    return lab.submit(loop, *where, "-N2", "-n4").wait_for_output("ready")
+
+
+@pytest.fixture(scope="module")
+def jobs(lab):
+    with (
+        lab.changed("slurm.conf", replace={"Nodes=plain1 ": "Nodes=plain1,sgx1 "}),
+        lab.shared(script_runner, NATIVE) as native,
+        lab.shared(script_runner, GUEST) as guest,
+    ):
+        yield [native, guest]
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +56,8 @@ def in_script(job, commands):
     (job.folder / "ended").unlink(missing_ok=True)
     (job.folder / "draft").write_text(f"{OVER_TCP}; rm -f done?\n{commands}\n")
     (job.folder / "draft").rename(job.folder / "next")
-    wait_for((job.folder / "ended").exists, commands, 240)
+    wait_for(lambda: (job.folder / "ended").exists() or job.ended(), commands, 240)
+    assert not job.ended(), job.stderr
     lines = sorted(tidy((job.folder / "out").read_text(), job.folder).splitlines())
     return int((job.folder / "ended").read_text()), lines
 

@@ -17,12 +17,12 @@ USER = "bob"
 @pytest.fixture(scope="module")
 def jobs(lab):
     # A second plain node, for the jobs that the scripts submit.
-    with lab.changed("slurm.conf", replace={"Nodes=plain1 ": "Nodes=plain1,sgx1 "}):
-        held = [hold(lab, *where, "-n2", "--mem=1G", user=USER) for where in (NATIVE, GUEST)]
-        yield held
-        for job in held:
-            job.cancel().wait()
-            lab.assert_no_leaks(job)
+    with (
+        lab.changed("slurm.conf", replace={"Nodes=plain1 ": "Nodes=plain1,sgx1 "}),
+        lab.shared(hold, *NATIVE, "-n2", "--mem=1G", user=USER) as native,
+        lab.shared(hold, *GUEST, "-n2", "--mem=1G", user=USER) as guest,
+    ):
+        yield [native, guest]
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
