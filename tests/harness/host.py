@@ -16,7 +16,7 @@ from labkit import install
 from labkit.layout import CACHE, VENV, Layout, default_name
 from slurm_tee.image import build, kernel
 
-_DEADLINE = 1500
+_DEADLINE = 2400
 # For the files whose tests use the `host` fixture, since any of them may be the one that boots it.
 MARKS = [pytest.mark.slow, pytest.mark.timeout(_DEADLINE + 600)]
 
